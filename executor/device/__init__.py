@@ -1,0 +1,1 @@
+"""OpenGL: the only part of texelrt that imports moderngl."""

@@ -1,0 +1,1 @@
+"""Expressions, lazy tensors, layouts and their rendering to GLSL."""

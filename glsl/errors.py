@@ -1,0 +1,25 @@
+"""The errors that texelrt raises. They live in the lowest layer because every layer raises them."""
+
+
+class TexelError(Exception):
+    """The base of every error that texelrt raises."""
+
+
+class ModelError(TexelError):
+    """The model, or another file that texelrt parses, is damaged or invalid."""
+
+
+class UnsupportedError(TexelError):
+    """The model is valid, but uses something that texelrt does not implement."""
+
+
+class InputError(TexelError):
+    """A feed or an argument does not fit the model."""
+
+
+class LimitError(TexelError):
+    """The work would pass a limit of the device or of the session."""
+
+
+class DeviceError(TexelError):
+    """There is no usable driver, or it failed."""

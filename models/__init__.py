@@ -1,0 +1,1 @@
+"""The bundled models, and builders that make ONNX graphs from published weights."""
