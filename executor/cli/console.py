@@ -1,0 +1,28 @@
+"""Printing. Text from a model or a file stays text: it cannot send commands to the terminal."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def report(message: str) -> None:
+    """Writes a note or an error, which may have several lines, to standard error."""
+    print("texelrt: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def print_json(value: object) -> None:
+    """NaN and the infinities, which JSON lacks, become null."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
