@@ -37,7 +37,7 @@ def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
     attributes = schema.attributes
     return Signature(
         schema,
-        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        {name: attribute.type.value for name, attribute in attributes.items()},  # type: ignore[attr-defined]
         tuple(name for name, attribute in attributes.items() if attribute.required),
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
