@@ -1,0 +1,1 @@
+"""Times texelrt beside its peers. Run `python -m benchmarks.run --help` from the root of the checkout."""

@@ -1,0 +1,67 @@
+"""Checks a peer's outputs on one workload, and only then times it."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.peers import Outputs, Peer, Runner
+from benchmarks.workloads import Feeds, Workload
+
+MINIMUM_RUNS = 5
+# Spent before the timing, as a share of its budget, so that an idle GPU's clocks have risen.
+WARM_UP_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Measurement:
+    median_ms: float | None = None
+    fastest_ms: float | None = None
+    runs: int = 0
+    relative_error: float | None = None
+    # From opening the model to its first outputs, with whatever caches earlier work has warmed.
+    first_result_s: float | None = None
+    failure: str | None = None
+
+
+def measure(
+    peer: Peer, workload: Workload, path: Path, feeds: Sequence[Feeds], expected: Sequence[Outputs], budget_s: float
+) -> Measurement:
+    start = time.perf_counter()
+    with peer.open(workload, path) as run:
+        outputs = [run(feeds[0])]
+        first_result_s = time.perf_counter() - start
+        outputs += map(run, feeds[1:])
+        error = relative_error(outputs, expected)
+        if error > peer.tolerance:
+            failure = f"relative error {error:.1e} is above {peer.tolerance:.0e}"
+            return Measurement(relative_error=error if np.isfinite(error) else None, failure=failure)
+        _time_runs(run, feeds, budget_s * WARM_UP_SHARE, minimum_runs=0)
+        times_ms = _time_runs(run, feeds, budget_s, MINIMUM_RUNS)
+    return Measurement(statistics.median(times_ms), min(times_ms), len(times_ms), error, first_result_s)
+
+
+def relative_error(actual: Sequence[Outputs], expected: Sequence[Outputs]) -> float:
+    """The worst ‖a − b‖ / ‖b‖ over every output of every run; infinite for a wrong shape or a NaN."""
+    errors = [
+        np.linalg.norm(a.astype(np.float64) - b) / np.linalg.norm(b) if a.shape == b.shape else np.inf
+        for outputs, references in zip(actual, expected, strict=True)
+        for a, b in zip(outputs, references, strict=True)
+    ]
+    return float("inf") if np.isnan(errors).any() else float(max(errors))
+
+
+def _time_runs(run: Runner, feeds: Sequence[Feeds], budget_s: float, minimum_runs: int) -> list[float]:
+    times_ms: list[float] = []
+    inputs = cycle(feeds)
+    deadline = time.perf_counter() + budget_s
+    while len(times_ms) < minimum_runs or time.perf_counter() < deadline:
+        feed = next(inputs)
+        start = time.perf_counter()
+        run(feed)
+        times_ms.append(1000 * (time.perf_counter() - start))
+    return times_ms

@@ -1,0 +1,170 @@
+"""The runtimes that are timed. Each opens a workload as a function from NumPy feeds to NumPy outputs."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnxruntime
+from numpy.typing import NDArray
+
+import texelrt
+from benchmarks.workloads import Feeds, Workload
+
+if TYPE_CHECKING:
+    import torch
+
+Outputs = Sequence[NDArray[Any]]
+Runner = Callable[[Feeds], Outputs]
+
+FLOAT32_TOLERANCE = 1e-4
+# fp16 and TF32 have their error reported. This bound only keeps nonsense from being timed.
+REDUCED_TOLERANCE = 0.1
+
+
+class UnavailableError(Exception):
+    """This machine cannot run the peer at all."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    title: str
+    # Says what the peer runs on, or raises UnavailableError or ImportError.
+    describe: Callable[[], str]
+    open: Callable[[Workload, Path], AbstractContextManager[Runner]]
+    tolerance: float = FLOAT32_TOLERANCE
+
+
+def _describe_texelrt() -> str:
+    return "; ".join(map(str, texelrt.devices()))
+
+
+@contextmanager
+def _open_texelrt(_: Workload, path: Path, **options: str) -> Iterator[Runner]:
+    with texelrt.InferenceSession(path, **options) as session:
+        yield partial(session.run, None)
+
+
+def _describe_ort_cpu() -> str:
+    return f"onnxruntime {onnxruntime.__version__}, default options"
+
+
+@contextmanager
+def _open_ort_cpu(_: Workload, path: Path) -> Iterator[Runner]:
+    yield partial(onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run, None)
+
+
+@functools.cache
+def _webgpu_device() -> Any:
+    """Cached, because the plugin may be registered only once."""
+    import onnxruntime_ep_webgpu as plugin
+
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return next((device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()), None)
+
+
+def _describe_ort_webgpu() -> str:
+    if _webgpu_device() is None:
+        raise UnavailableError("the WebGPU provider found no GPU; on Linux it needs libvulkan1")
+    return f"onnxruntime {onnxruntime.__version__}, plugin {_webgpu_device().ep_metadata.get('version', '')}"
+
+
+@contextmanager
+def _open_ort_webgpu(_: Workload, path: Path) -> Iterator[Runner]:
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices([_webgpu_device()], {})
+    # With the fallback, a failure would quietly be timed on the CPU.
+    session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
+    if _webgpu_device().ep_name not in session.get_providers():
+        raise UnavailableError("the session did not take the WebGPU provider")
+    yield partial(session.run, None)
+
+
+def _describe_torch() -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise UnavailableError("PyTorch sees no CUDA device")
+    return f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}, {torch.cuda.get_device_name()}"
+
+
+@functools.lru_cache(maxsize=1)
+def _torch_module(workload: Workload) -> "torch.nn.Module":
+    """Built once for the three PyTorch peers."""
+    return workload.torch_module().cuda()
+
+
+@contextmanager
+def _open_torch(workload: Workload, _: Path, *, graph: bool, tuned: bool = False) -> Iterator[Runner]:
+    import torch
+
+    from benchmarks.torch_networks import fold_batch_norms
+
+    module = _torch_module(workload)
+    if tuned:
+        module = copy.deepcopy(module)
+        fold_batch_norms(module)
+    # cuDNN uses TF32 unless told not to, and that is not float32.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tuned
+    torch.backends.cudnn.benchmark = tuned
+
+    def run_eagerly(feeds: Feeds) -> Outputs:
+        return [module(*(torch.from_numpy(array).cuda() for array in feeds.values())).cpu().numpy()]
+
+    with torch.inference_mode():
+        yield _capture(module, workload.feeds(1)[0]) if graph else run_eagerly
+
+
+def _capture(module: "torch.nn.Module", example: Feeds) -> Runner:
+    import torch
+
+    inputs = {name: torch.from_numpy(array).cuda() for name, array in example.items()}
+    # The libraries must have chosen their kernels and made their handles before the capture starts.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            module(*inputs.values())
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        output = module(*inputs.values())
+
+    def replay(feeds: Feeds) -> Outputs:
+        for name, array in feeds.items():
+            inputs[name].copy_(torch.from_numpy(array))
+        graph.replay()
+        return [output.cpu().numpy()]
+
+    return replay
+
+
+REFERENCE = Peer("ort-cpu", "ORT CPU", _describe_ort_cpu, _open_ort_cpu)
+PEERS: Mapping[str, Peer] = {
+    peer.name: peer
+    for peer in (
+        Peer("texelrt", "texelrt", _describe_texelrt, _open_texelrt),
+        Peer(
+            "texelrt-fp16",
+            "texelrt fp16",
+            _describe_texelrt,
+            partial(_open_texelrt, precision="fp16"),
+            REDUCED_TOLERANCE,
+        ),
+        REFERENCE,
+        Peer("ort-webgpu", "ORT WebGPU", _describe_ort_webgpu, _open_ort_webgpu),
+        Peer("torch-eager", "PyTorch eager", _describe_torch, partial(_open_torch, graph=False)),
+        Peer("torch-graph", "PyTorch CUDA graph", _describe_torch, partial(_open_torch, graph=True)),
+        Peer(
+            "torch-tf32",
+            "PyTorch CUDA graph, folded, TF32",
+            _describe_torch,
+            partial(_open_torch, graph=True, tuned=True),
+            REDUCED_TOLERANCE,
+        ),
+    )
+}
