@@ -1,0 +1,40 @@
+"""What the compiler may assume of the device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Backend = Literal["fragment", "compute"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults are the least that WebGL2 and OpenGL 4.3 promise."""
+
+    backend: Backend = "fragment"
+    texture_size: int = 2048
+    samplers: int = 16
+    draw_buffers: int = 4
+    buffer_bytes: int = 2**24
+    storage_buffers: int = 8
+    work_groups: int = 65535
+    shared_bytes: int = 32768
+    subgroup_size: int = 0  # 0 without subgroup shuffles
+    half_arithmetic: bool = False
+    processors: int = 16  # how many work groups run side by side, roughly
+    software: bool = False
+    half: bool = False  # precision="fp16"
+    tuned: bool = True  # False computes Conv and MatMul from their definitions, as an oracle
+
+    @property
+    def piece_texels(self) -> int:
+        """The most texels in one texture or buffer."""
+        if self.backend == "compute":
+            return min(self.buffer_bytes, 2**31 - 1) // 16
+        return (1 << self.texture_size.bit_length() - 1) ** 2
+
+    @property
+    def bindings(self) -> int:
+        """The most textures that a pass may read, or buffers that it may read and write."""
+        return self.storage_buffers if self.backend == "compute" else self.samplers
