@@ -1,0 +1,106 @@
+"""The compute path's kernels for a `Product`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from texelrt.glsl.algebra import select
+from texelrt.glsl.expr import Expr
+from texelrt.glsl.kernels.product import Product
+from texelrt.glsl.kernels.tilings import Tiling, default_tiling, tilings
+from texelrt.glsl.layout import quads
+from texelrt.glsl.shader import Shader
+from texelrt.glsl.source import Kernel
+from texelrt.glsl.tensor import Tensor, tuned
+from texelrt.glsl.tracing import current
+from texelrt.glsl.tuned import TunedKernel
+from texelrt.glsl.views import replace
+
+_MOST_UNROLLED_TAPS = 9
+
+
+@dataclass(frozen=True)
+class Gemm(TunedKernel):
+    product: Product
+    tiling: Tiling
+    constant_b: bool
+
+    @property
+    def half_storage(self) -> bool:
+        """Products of two activations, such as attention's scores, take masks far beyond the range of 16 bits."""
+        return self.constant_b
+
+    @property
+    def input_axes(self) -> tuple[int | None, ...]:
+        # The direct kernel loads 4×4 blocks of b, which are four texels whichever way it is packed.
+        return self.product.axes[0], self.product.axes[1] if self.constant_b or self.tiling.depth else None
+
+    @property
+    def output_axis(self) -> int:
+        return self.product.axes[2]
+
+    @property
+    def flops(self) -> int:
+        return self.product.sizes.flops
+
+    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
+        product, tiling, sizes = self.product, self.tiling, self.product.sizes
+        texels, depth = quads(sizes.columns), quads(sizes.depth)
+        row_tiles, column_tiles = tiling.tiles(sizes)
+
+        def masked(k: Expr, value: Expr) -> Expr:
+            return select(shader.lowering.below(k, sizes.depth, varies=not self.constant_b), value, 0.0)
+
+        def a(group: Expr, row: Expr, tap: Expr, quad: Expr) -> list[Expr]:
+            return [masked(k, product.a(inputs[0], group, row, tap, k)) for k in _lanes(quad)]
+
+        def b_row(group: Expr, tap: Expr, quad: Expr, part: Expr | int, texel: Expr) -> list[Expr]:
+            k = quad * 4 + part
+            return [masked(k, product.b(inputs[1], group, tap, k, column)) for column in _lanes(texel)]
+
+        def b_block(group: Expr, tap: Expr, quad: Expr, texel: Expr) -> list[Expr]:
+            return [value for part in range(4) for value in b_row(group, tap, quad, part, texel)]
+
+        def texel_of(group: Expr, row: Expr, texel: Expr) -> tuple[Expr, ...]:
+            indices = product.indices(group, row, texel * 4)
+            return replace(indices, self.output_axis, indices[self.output_axis] // 4)
+
+        shader.sizes(GROUPS=sizes.groups, ROWS=sizes.rows, TEXELS=texels, QUADS=depth, TAPS=sizes.taps)
+        shader.sizes(ROW_TILES=row_tiles, COLUMN_TILES=column_tiles)
+        shader.constants(
+            ROWS_EACH=tiling.rows_each,
+            TEXELS_EACH=tiling.texels_each,
+            ROW_LANES=tiling.row_lanes,
+            TEXEL_LANES=tiling.texel_lanes,
+            SPLIT=tiling.split,
+            GROUP=tiling.invocations,
+            ROWS_ADJACENT=sizes.rows_adjacent,
+            SINGLE_TAP=sizes.taps == 1,
+        )
+        shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
+        step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
+        if tiling.depth:
+            a_loads, b_loads = tiling.loads
+            half = shader.use_half_arithmetic(self.half_storage)
+            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, HALF=half)
+            shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
+        else:
+            unrolled = sizes.taps <= _MOST_UNROLLED_TAPS and depth >= tiling.split
+            shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
+            shader.accessor("load_b", {**step, "texel": texels}, b_block)
+        shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
+        name = "gemm_shared" if tiling.depth else "gemm_direct"
+        source = shader.source(shader.template("gemm_tile") + shader.template(name))
+        return Kernel((source,), sizes.groups * row_tiles * column_tiles, name=f"{name} {tiling}")
+
+
+def _lanes(quad: Expr) -> list[Expr]:
+    return [quad * 4 + lane for lane in range(4)]
+
+
+def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
+    trace, sizes = current(), product.sizes
+    default = default_tiling(sizes, trace.target, trace.shapes_vary)
+    tiling = trace.choose(f"gemm {sizes}", lambda: tilings(sizes, trace.target), default)
+    return tuned(Gemm(product, tiling, b.constant), (a, b), product.shape, a.dtype)

@@ -1,0 +1,26 @@
+// Addressing is integer arithmetic throughout: floats lose offsets above 2^24.
+
+// The texel of an offset in a texture that is 2^width_bits wide.
+ivec2 coordinates(int offset, int width_bits) { return ivec2(offset & ((1 << width_bits) - 1), offset >> width_bits); }
+
+// The offset of the texel that this fragment writes.
+int fragment_offset(int width_bits) { return (int(gl_FragCoord.y) << width_bits) + int(gl_FragCoord.x); }
+
+// An axis of a dispatch may end at 65,535, so work groups are counted over two.
+int group_number() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+
+// Keeps a fetch whose result will be discarded inside its tensor. As unsigned, a negative offset is too large.
+int clamp_offset(int offset, int last) { return int(min(uint(offset), uint(last))); }
+
+// For a dividend that is not negative; unsigned division by a constant compiles to less.
+int quotient(int a, int b) { return int(uint(a) / uint(b)); }
+
+int remainder(int a, int b) { return int(uint(a) % uint(b)); }
+
+// Indexing a vector by a variable would send it through memory on some drivers.
+float lane_of(vec4 v, int lane) { return lane < 2 ? (lane == 0 ? v.x : v.y) : (lane == 2 ? v.z : v.w); }
+int lane_of(ivec4 v, int lane) { return lane < 2 ? (lane == 0 ? v.x : v.y) : (lane == 2 ? v.z : v.w); }
+
+vec4 unpack_halves(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
+
+uvec2 pack_halves(vec4 v) { return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw)); }

@@ -1,0 +1,77 @@
+"""Matrix products and convolutions: their definitions, and the choice of a tuned kernel in their place."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from texelrt.glsl import views
+from texelrt.glsl.expr import Expr
+from texelrt.glsl.kernels import depthwise, fragment, gemm
+from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct, Product
+from texelrt.glsl.kernels.window import Window
+from texelrt.glsl.kinds import is_float
+from texelrt.glsl.reduce import total
+from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.tracing import current
+
+_LONGEST_TUNED_SUM = 8192  # texels; longer sums go in blocks, which only the definition does
+
+
+def _can_tune(a: Tensor, b: Tensor) -> bool:
+    trivial = (a.constant and b.constant) or 0 in (a.size, b.size)
+    return current().target.tuned and is_float(a.dtype) and is_float(b.dtype) and not trivial
+
+
+def _multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
+    sizes = product.sizes
+    if _can_tune(a, b) and sizes.rows and sizes.steps <= _LONGEST_TUNED_SUM:
+        return (gemm if current().target.backend == "compute" else fragment).multiply(product, a, b)
+
+    def element(*indices: Expr) -> Expr:
+        group, row, column = product.position(indices)
+        return total(
+            (sizes.taps, sizes.depth),
+            lambda tap, k: product.a(a, group, row, tap, k) * product.b(b, group, tap, k, column),
+        )
+
+    return compute(product.shape, a.dtype, element)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """As `numpy.matmul`. Integers accumulate exactly, in the type of `a`."""
+    if 0 in (a.rank, b.rank) or a.shape[-1] != b.shape[-min(2, b.rank)]:
+        raise ValueError(f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    if b.rank == 1:
+        return views.reshape(matmul(a, views.reshape(b, (b.size, 1))), a.shape[:-1])
+    if a.rank == 1:
+        return views.reshape(matmul(views.reshape(a, (1, a.size)), b), (*b.shape[:-2], b.shape[-1]))
+    return _multiply(MatrixProduct(a.shape, b.shape), a, b)
+
+
+def conv(x: Tensor, weights: Tensor, window: Window, groups: int = 1) -> Tensor:
+    """`x` is [N, C, ...] and `weights` are [M, C / groups, ...]. Integers accumulate exactly, in the type of `x`."""
+    channels = weights.shape[0]
+    if groups < 1 or channels % groups or x.shape[1] != weights.shape[1] * groups or weights.shape[2:] != window.kernel:
+        raise ValueError(f"weights of shape {list(weights.shape)} in {groups} groups do not fit {list(x.shape)}")
+    shape = (x.shape[0], channels, *window.output)
+    if groups > 1 and weights.shape[1] == 1 and _can_tune(x, weights) and 0 not in shape:
+        result = _depthwise(x, weights, window)
+        if result is not None:
+            return result
+    grouped = views.reshape(weights, (groups, channels // groups, weights.shape[1], window.taps))
+    product = ConvProduct(x.shape, channels, groups, window)
+    return views.reshape(_multiply(product, x, views.transpose(grouped, (0, 3, 2, 1))), shape)
+
+
+def _depthwise(x: Tensor, weights: Tensor, window: Window) -> Tensor | None:
+    channels, shape = weights.shape[0], (x.shape[0], weights.shape[0], *window.output)
+    if len(window.kernel) == 1:
+        lifted = {name: (int(name != "before"), *sizes) for name, sizes in vars(window).items()}
+        window, x = replace(window, **lifted), views.reshape(x, (*x.shape[:2], 1, x.shape[2]))
+    if not depthwise.fits(window):
+        return None
+    multiplier, source = channels // x.shape[1], x
+    if multiplier > 1:
+        x = compute(views.replace(x.shape, 1, channels), x.dtype, lambda n, c, *at: source[(n, c // multiplier, *at)])
+    result = depthwise.depthwise(x, views.reshape(weights, (channels, *window.kernel)), window)
+    return None if result is None else views.reshape(result, shape)

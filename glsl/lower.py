@@ -1,0 +1,100 @@
+"""Lowering: inline a pass's members and turn loads of its inputs into texel fetches.
+
+There is no vectoriser. Each lane is lowered as a scalar; where lanes are neighbours in memory their offsets simplify to
+the same node, and interning leaves one fetch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+from texelrt.glsl import algebra
+from texelrt.glsl.expr import ZERO, Expr, const, node, postorder, variable
+from texelrt.glsl.fusion import Fusion
+from texelrt.glsl.index import steps_by_one
+from texelrt.glsl.kinds import BOOL, FLOAT, INT, kind_of
+from texelrt.glsl.layout import quads
+from texelrt.glsl.reduce import loop, neutral
+from texelrt.glsl.tensor import Tensor, axes_of
+
+
+class Lowering:
+    """With `flexible`, masks and clamps stay even where these sizes need none, so the source suits other sizes too."""
+
+    def __init__(self, fusion: Fusion, flexible: bool) -> None:
+        self.fusion, self.flexible = fusion, flexible
+        self.given: dict[Tensor, Callable[[tuple[Expr, ...]], Expr]] = {}  # members that the kernel computes itself
+        self.reads_along_loop = False
+        self._slots = {tensor: slot for slot, tensor in enumerate(fusion.inputs)}
+        self._elements: dict[tuple[Tensor, tuple[Expr, ...]], Expr] = {}
+        self._orders: dict[Expr, list[Expr]] = {}
+        self._unrolled: dict[Expr, bool] = {}
+
+    def element(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
+        if tensor in self.given:
+            return self.given[tensor](indices)
+        found = self._elements.get((tensor, indices))
+        if found is None:
+            if tensor in self._slots:
+                found = self._fetch(tensor, indices)
+            else:
+                assert tensor.body is not None
+                found = self.lower(tensor.body, dict(zip(axes_of(tensor.shape), indices)))
+            self._elements[tensor, indices] = found
+        return found
+
+    def lower(self, root: Expr, variables: Mapping[Expr, Expr]) -> Expr:
+        order = self._orders.get(root)
+        if order is None:
+            order = self._orders[root] = postorder([root], lambda item: item.op != "reduce")
+        results: dict[Expr, Expr] = {}
+        for item in order:
+            if item.op == "var":
+                results[item] = variables.get(item, item)
+            elif item.op == "load":
+                results[item] = self.element(item.value, tuple([results[arg] for arg in item.args]))
+            elif item.op == "reduce":
+                results[item] = self._loop(item, variables)
+            else:
+                results[item] = algebra.rebuild(item, [results[arg] for arg in item.args])
+        return results[root]
+
+    def below(self, position: Expr, extent: int, *, varies: bool = True) -> Expr:
+        """Whether a lane is within its axis."""
+        tested = (self.flexible and varies) or extent % 4 != 0
+        return node("below", BOOL, (position, const(extent))) if tested else algebra.TRUE
+
+    def _fetch(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
+        layout = self.fusion.layouts[tensor]
+        offset, lane = layout.locate(indices)
+        if self.flexible or offset.lo < 0 or offset.hi >= layout.texels:
+            last = layout.texels - 1
+            offset = node("clamp_offset", offset.kind, (offset, const(last)), None, (0, last)) if last else ZERO
+        stored = INT if layout.format == "i32" else FLOAT
+        value = node("lane", stored, (node("fetch", stored, (offset,), self._slots[tensor]), lane))
+        return algebra.cast(value, kind_of(tensor.dtype))
+
+    def _loop(self, item: Expr, variables: Mapping[Expr, Expr]) -> Expr:
+        """A loop along a packed axis takes a whole texel on each trip."""
+        counter, body = item.args
+        trips = counter.hi + 1
+        level = max((value.loops for value in variables.values()), default=0).bit_length()
+        if not self._unrolled.get(item):
+            single = variable(level, trips)
+            term = self.lower(body, {**variables, counter: single})
+            if item not in self._unrolled:
+                lanes = (each.args[1] for each in postorder([term]) if each.op == "lane")
+                self._unrolled[item] = any(steps_by_one(lane, single) for lane in lanes)
+            if not self._unrolled[item]:
+                return loop(item.value, single, term)
+        self.reads_along_loop = True
+        texel = variable(level, quads(trips))
+        terms = []
+        for position in (texel * 4 + lane for lane in range(min(4, trips))):
+            term = self.lower(body, {**variables, counter: position})
+            if texel is not ZERO:
+                term = algebra.select(self.below(position, trips), term, neutral(item.value, term.kind))
+            terms.append(term)
+        combined = reduce(lambda a, b: algebra.call(item.value, a, b), terms)
+        return combined if texel is ZERO else loop(item.value, texel, combined)

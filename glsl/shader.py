@@ -1,0 +1,179 @@
+"""Assembles one pass's source. Only the declarations here, and `main`, differ between the two paths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from texelrt.glsl import algebra, library
+from texelrt.glsl.emit import Emitter
+from texelrt.glsl.errors import LimitError
+from texelrt.glsl.expr import Expr, const, node, variable
+from texelrt.glsl.fusion import Fusion
+from texelrt.glsl.kinds import FLOAT, INT
+from texelrt.glsl.layout import Layout
+from texelrt.glsl.lower import Lowering
+from texelrt.glsl.source import UNIFORMS_HERE, Source, hole
+from texelrt.glsl.target import Target
+
+FRAGMENT_VERSION = "#version 300 es\n"
+_FRAGMENT_PRECISION = "".join(f"precision highp {name};\n" for name in ("float", "int", "sampler2D", "isampler2D"))
+_BUFFER_TYPES = {"f32": "vec4", "f16": "uvec2", "i32": "ivec4"}
+_MOST_TRIPS = 60_000  # llvmpipe ends all loops, silently, after 65,535
+
+
+def vector_type(layout: Layout) -> str:
+    return "ivec4" if layout.format == "i32" else "vec4"
+
+
+class Shader:
+    def __init__(self, fusion: Fusion, target: Target, flexible: bool) -> None:
+        self.fusion, self.target = fusion, target
+        self.layout = fusion.layouts[fusion.root]
+        self.lowering = Lowering(fusion, flexible)
+        self.extensions: list[str] = []
+        self._defines: list[str] = []
+        self._functions: list[str] = []
+        self._constants: dict[str, int] = {}
+
+    def sizes(self, **sizes: int) -> None:
+        """Name numbers that may become uniforms."""
+        self._defines += [f"#define {name} {hole(size)}\n" for name, size in sizes.items()]
+
+    def constants(self, **constants: int) -> None:
+        """Name numbers that shape the code."""
+        self._constants.update({name: int(value) for name, value in constants.items()})
+
+    def template(self, name: str) -> str:
+        return library.template(name, tuple(self._constants.items()))
+
+    def function(self, signature: str, emitter: Emitter) -> None:
+        if emitter.trips > _MOST_TRIPS:
+            raise LimitError(f"one invocation would make {emitter.trips} loop trips")
+        if emitter.team_reductions:
+            self.use_subgroups()
+        for combine, glsl_type, form in sorted(emitter.team_reductions):
+            text = library.template("team").replace("NAME", f"team_{combine}").replace("TYPE", glsl_type)
+            self._functions.append(text.replace("COMBINE", form))
+        self._functions.append("\n".join([f"{signature} {{", *emitter.lines, "}\n"]))
+
+    def use_subgroups(self) -> None:
+        self.constants(SUBGROUP=self.target.subgroup_size)
+        if self.target.subgroup_size:
+            self.extensions.append("GL_KHR_shader_subgroup_shuffle")
+
+    def use_half_arithmetic(self, wanted: bool) -> bool:
+        used = wanted and self.target.half and self.target.half_arithmetic
+        if used:
+            self.extensions.append("GL_NV_gpu_shader5")
+        return used
+
+    def accessor(self, name: str, extents: Mapping[str, int], values: Callable[..., Sequence[Expr]]) -> None:
+        """Generate `vec4 name(int, ...)`, or `mat4` for sixteen values. The caller keeps each int within its extent."""
+        emitter = Emitter()
+        written = values(*map(variable, extents, extents.values()))
+        names = emitter.values([self.lowering.lower(value.to(FLOAT), {}) for value in written])
+        result = {1: "float", 4: "vec4", 16: "mat4"}[len(names)]
+        emitter.line(f"return {result}({', '.join(names)});")
+        self.function(f"{result} {name}({', '.join(f'int {each}' for each in extents)})", emitter)
+
+    def epilogue(self, extents: Mapping[str, int], position: Callable[..., Sequence[Expr]]) -> None:
+        """Generate `void store(int, ..., vec4 value)`, which finishes and writes the texel at `position`."""
+        texel = position(*map(variable, extents, extents.values()))
+        assert self.fusion.anchor is not None
+        values: dict[tuple[Expr, ...], Expr] = {}
+        self.lowering.given[self.fusion.anchor] = values.__getitem__
+        lanes = self.layout.lanes(texel)
+        for lane, indices in enumerate(lanes):
+            if indices is not None:
+                shape = self.layout.shape
+                values[tuple(const(0) if extent == 1 else at for at, extent in zip(indices, shape))] = self.parameter(
+                    lane
+                )
+        emitter = Emitter()
+        assert lanes[0] is not None
+        (offset,) = emitter.values([self.layout.locate(lanes[0])[0]])
+        emitter.line(f"write({offset}, {self.vector(emitter, self.texel(texel))});")
+        self.function(f"void store({', '.join(f'int {each}' for each in extents)}, vec4 value)", emitter)
+
+    @staticmethod
+    def parameter(lane: int) -> Expr:
+        return node("lane", FLOAT, (node("parameter", FLOAT, (), "value"), const(lane)))
+
+    def texel(self, position: Sequence[Expr]) -> list[Expr]:
+        """The four lanes of the result at `position`, lowered."""
+        stored = INT if self.layout.format == "i32" else FLOAT
+        return [
+            algebra.cast(0 if indices is None else self.lowering.element(self.fusion.root, indices), stored)
+            for indices in self.layout.lanes(position)
+        ]
+
+    def vector(self, emitter: Emitter, lanes: Sequence[Expr]) -> str:
+        if self.layout.format == "f16" and self.target.backend == "fragment":
+            lanes = [algebra.call("round_half", lane) for lane in lanes]  # 16-bit targets may truncate
+        return f"{vector_type(self.layout)}({', '.join(emitter.values(lanes))})"
+
+    def source(self, main: str = "", outputs: int = 1) -> Source:
+        """`outputs` is the number of render targets."""
+        inputs = [self.fusion.layouts[tensor] for tensor in self.fusion.inputs]
+        if self.target.backend == "compute":
+            extensions = "".join(f"#extension {name} : require\n" for name in dict.fromkeys(self.extensions))
+            header, declarations = "#version 430\n" + extensions, _buffer_declarations(inputs, self.layout)
+        else:
+            header, declarations = FRAGMENT_VERSION + _FRAGMENT_PRECISION, _texture_declarations(inputs)
+            declarations += [
+                f"layout(location = {at}) out {vector_type(self.layout)} output{at};\n" for at in range(outputs)
+            ]
+        constants = [f"#define {name} {value}\n" for name, value in self._constants.items()]
+        code = "".join([*declarations, *self._functions])
+        parts = [header, UNIFORMS_HERE, *constants, *self._defines, library.functions_for(code + main), code, main]
+        return Source.parse("".join(parts))
+
+
+def _by_piece(layout: Layout, first: int, statement: Callable[[int, str], str]) -> str:
+    """A function body that runs `statement(binding, offset)` on the piece that holds `offset`."""
+    last = len(layout.pieces) - 1
+    if not last:
+        return f"{{ {statement(first, 'offset')} }}\n"
+    lines = []
+    for piece in range(last + 1):
+        test = f"if (offset < {hole((piece + 1) * layout.piece_texels)}) " if piece < last else ""
+        offset = f"offset - {hole(piece * layout.piece_texels)}" if piece else "offset"
+        lines.append(f"    {'else ' if piece else ''}{test}{statement(first + piece, offset)}\n")
+    return "{\n" + "".join(lines) + "}\n"
+
+
+def _texture_declarations(inputs: Sequence[Layout]) -> list[str]:
+    lines, first = [], 0
+    for slot, layout in enumerate(inputs):
+        sampler = "isampler2D" if layout.format == "i32" else "sampler2D"
+        lines += [f"uniform {sampler} texture{first + piece}_;\n" for piece in range(len(layout.pieces))]
+        width = hole(layout.width_bits)
+
+        def fetch(unit: int, offset: str, width: str = width) -> str:
+            return f"return texelFetch(texture{unit}_, coordinates({offset}, {width}), 0);"
+
+        lines.append(f"{vector_type(layout)} input{slot}(int offset) {_by_piece(layout, first, fetch)}")
+        first += len(layout.pieces)
+    return lines
+
+
+def _buffer_declarations(inputs: Sequence[Layout], output: Layout) -> list[str]:
+    lines, first = [], 0
+    for slot, layout in enumerate((*inputs, output)):
+        access, half = "readonly" if slot < len(inputs) else "writeonly", layout.format == "f16"
+        for at in range(first, first + len(layout.pieces)):
+            block = f"Buffer{at} {{ {_BUFFER_TYPES[layout.format]} data{at}[]; }}"
+            lines.append(f"layout(std430, binding = {at}) restrict {access} buffer {block};\n")
+
+        def fetch(at: int, offset: str, half: bool = half) -> str:
+            return f"return unpack_halves(data{at}[{offset}]);" if half else f"return data{at}[{offset}];"
+
+        def write(at: int, offset: str, half: bool = half) -> str:
+            return f"data{at}[{offset}] = {'pack_halves(value)' if half else 'value'};"
+
+        if slot < len(inputs):
+            lines.append(f"{vector_type(layout)} input{slot}(int offset) {_by_piece(layout, first, fetch)}")
+        else:
+            lines.append(f"void write(int offset, {vector_type(layout)} value) {_by_piece(layout, first, write)}")
+        first += len(layout.pieces)
+    return lines
