@@ -1,0 +1,35 @@
+"""Softmax and its relatives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from texelrt.glsl.algebra import call
+from texelrt.glsl.reduce import reduce
+from texelrt.glsl.tensor import Tensor, apply
+from texelrt.ops.common import axis_of
+from texelrt.ops.registry import operator
+
+
+def row_axes(x: Tensor, axis: int | None, opset: int) -> Sequence[int]:
+    """Before opset 13 a row is everything from `axis` on."""
+    first = axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    return [first] if opset >= 13 else range(first, x.rank)
+
+
+def _exp(x: Tensor) -> Tensor:
+    return apply(lambda value: call("exp", value), x)
+
+
+@operator("Softmax")
+def softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
+    axes = row_axes(x, axis, opset)
+    weights = _exp(x - reduce(x, "max", axes))
+    return weights / reduce(weights, "add", axes)
+
+
+@operator("LogSoftmax")
+def log_softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
+    axes = row_axes(x, axis, opset)
+    shifted = x - reduce(x, "max", axes)
+    return shifted - apply(lambda total: call("log", total), reduce(_exp(shifted), "add", axes))
