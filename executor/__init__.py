@@ -1,1 +1,75 @@
 """Run ONNX models on any GPU with nothing but its graphics driver."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from texelrt.device.device import DeviceInfo, devices
+    from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError, TexelError, UnsupportedError
+    from texelrt.graph import ModelMetadata
+    from texelrt.limits import Limits
+    from texelrt.options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        NodeArg,
+        RunOptions,
+        SessionOptions,
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
+        get_available_providers,
+        get_device,
+        preload_dlls,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+    )
+    from texelrt.session import InferenceSession, Stats
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "DeviceInfo",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InputError",
+    "LimitError",
+    "Limits",
+    "ModelError",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "Stats",
+    "TexelError",
+    "UnsupportedError",
+    "devices",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+# Searched in this order, the lightest first, so that `import texelrt` itself loads nothing.
+_MODULES = ("glsl.errors", "limits", "graph", "options", "device.device", "session")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            found = getattr(import_module(f"texelrt.{module}"), name, None)
+            if found is not None:
+                globals()[name] = found
+                return found
+    raise AttributeError(f"module 'texelrt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,116 @@
+"""Device memory: a texture on the fragment path and a buffer on the compute path. The device is entered."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from ctypes import byref, c_uint
+
+import moderngl
+import numpy as np
+
+from texelrt.device import gl as constants
+from texelrt.device.device import Device
+from texelrt.glsl.kinds import Array
+from texelrt.glsl.layout import NUMPY_TYPES
+from texelrt.plan import Size
+
+_MODERNGL_TYPES = {"f32": "f4", "f16": "f2", "i32": "i4"}
+_PIXEL_TYPES = {"f32": (0x1908, 0x1406), "f16": (0x1908, 0x140B), "i32": (0x8D99, 0x1404)}  # RGBA[_INTEGER], type
+
+
+def block_bytes(format: str, size: Size) -> int:
+    return size[0] * size[1] * (1 if format == "bytes" else 4 * NUMPY_TYPES[format].itemsize)
+
+
+class Block(ABC):
+    """Texels fill the rows of a region from its corner; a block may be larger than the region that is asked of it."""
+
+    name: int  # OpenGL's
+
+    def __init__(self, device: Device, format: str, size: Size) -> None:
+        self.device, self.format, self.size = device, format, size
+        self.bytes = block_bytes(format, size)
+
+    @abstractmethod
+    def write(self, values: Array, region: Size) -> None:
+        """`values` is contiguous and may end before the region does."""
+
+    @abstractmethod
+    def read(self, into: Array, region: Size) -> None:
+        """`into` is one-dimensional and may end before the region does."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+class BufferBlock(Block):
+    def __init__(self, device: Device, format: str, size: Size) -> None:
+        super().__init__(device, format, size)
+        self.buffer = device.context.buffer(reserve=self.bytes)
+        self.name = self.buffer.glo
+
+    def write(self, values: Array, region: Size) -> None:
+        self.buffer.write(values)
+
+    def read(self, into: Array, region: Size) -> None:
+        self.buffer.read_into(into, into.nbytes)
+
+    def release(self) -> None:
+        self.buffer.release()
+
+
+class TextureBlock(Block):
+    def __init__(self, device: Device, format: str, size: Size) -> None:
+        super().__init__(device, format, size)
+        self.texture = device.context.texture(size, 4, dtype=_MODERNGL_TYPES[format])
+        self.texture.filter = moderngl.NEAREST, moderngl.NEAREST  # with LINEAR, an integer texture fetches 0
+        self.name = self.texture.glo
+        self._reader = 0
+
+    def write(self, values: Array, region: Size) -> None:
+        flat, row = values.reshape(-1), 4 * region[0]
+        rows = flat.size // row
+        if rows:
+            self.texture.write(flat[: rows * row], (0, 0, region[0], rows))
+        if flat.size % row:
+            last = np.zeros(row, flat.dtype)
+            last[: flat.size % row] = flat[rows * row :]
+            self.texture.write(last, (0, rows, region[0], 1))
+
+    def read(self, into: Array, region: Size) -> None:
+        gl = self.device.gl
+        self._reader = self._reader or framebuffer_of(self.device, [self])
+        whole = into if into.size == 4 * region[0] * region[1] else np.empty(4 * region[0] * region[1], into.dtype)
+        gl.BindFramebuffer(constants.FRAMEBUFFER, self._reader)
+        gl.ReadPixels(0, 0, *region, *_PIXEL_TYPES[self.format], whole.ctypes.data)
+        gl.BindFramebuffer(constants.FRAMEBUFFER, 0)
+        if whole is not into:
+            into[:] = whole[: into.size]
+
+    def release(self) -> None:
+        self.device.gl.DeleteFramebuffers(1, byref(c_uint(self._reader)))
+        self.texture.release()
+
+
+def framebuffer_of(device: Device, targets: Sequence[Block]) -> int:
+    """Made directly, since moderngl refuses attachments of different sizes."""
+    gl, name = device.gl, c_uint()
+    gl.GenFramebuffers(1, byref(name))
+    gl.BindFramebuffer(constants.FRAMEBUFFER, name.value)
+    attachments = [constants.COLOR_ATTACHMENT0 + number for number in range(len(targets))]
+    for attachment, block in zip(attachments, targets):
+        gl.FramebufferTexture2D(constants.FRAMEBUFFER, attachment, constants.TEXTURE_2D, block.name, 0)
+    gl.DrawBuffers(len(targets), (c_uint * len(targets))(*attachments))
+    gl.BindFramebuffer(constants.FRAMEBUFFER, 0)
+    return name.value
+
+
+def allocate(device: Device, format: str, size: Size) -> Block:
+    block = (BufferBlock if format == "bytes" else TextureBlock)(device, format, size)
+    try:
+        device.check(f"allocating {block.bytes} bytes")
+    except BaseException:
+        block.release()
+        raise
+    return block

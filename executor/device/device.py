@@ -1,0 +1,190 @@
+"""The GPUs of this machine. Each has one context, which every session on it shares."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_uint
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+
+import moderngl
+
+from texelrt.device import contexts
+from texelrt.device import gl as constants
+from texelrt.glsl.errors import DeviceError, InputError
+from texelrt.glsl.target import Backend, Target
+
+_SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "software", "basic render", "gdi generic")
+_MOST_DEVICES = 64
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    index: int
+    name: str
+    vendor: str
+    version: str
+    software: bool
+    compute: bool  # whether the compute path runs on it
+
+
+class Device:
+    """`with device:` takes its lock and makes its context current. It nests."""
+
+    def __init__(self, index: int, context: moderngl.Context, binding: contexts.Binding) -> None:
+        """`context` is current."""
+        self.context, self._binding = context, binding
+        self.gl = constants.Functions(context)
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._process = os.getpid()
+        self._garbage: list[Callable[[], None]] = []
+        name = context.info["GL_RENDERER"]
+        software = any(word in name.lower() for word in _SOFTWARE_NAMES)
+        self.info = DeviceInfo(
+            index, name, context.info["GL_VENDOR"], context.info["GL_VERSION"], software, context.version_code >= 430
+        )
+        self.targets = {backend: self._target(backend) for backend in self.backends}
+        array = c_uint()
+        self.gl.GenVertexArrays(1, byref(array))
+        self.vertex_array = array.value  # core profiles draw only with one bound, though it holds nothing
+        if "GL_KHR_parallel_shader_compile" in context.extensions:
+            self.gl.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
+
+    @property
+    def backends(self) -> tuple[Backend, ...]:
+        return ("fragment", "compute") if self.info.compute else ("fragment",)
+
+    def __enter__(self) -> Device:
+        if self._process != os.getpid():
+            raise DeviceError('OpenGL does not survive a fork; start worker processes with the "spawn" method')
+        self._lock.acquire()
+        if self._depth == 0 and not self._binding.enter():
+            self._lock.release()
+            raise DeviceError(f"the context on {self.info.name} could not be made current")
+        self._depth += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            while self._depth == 1 and self._garbage:
+                self._garbage.pop()()
+        finally:
+            self._depth -= 1
+            if self._depth == 0:
+                self._binding.leave()
+            self._lock.release()
+
+    def release_later(self, release: Callable[[], None]) -> None:
+        """For finalizers, which may run on any thread and in the middle of anything."""
+        self._garbage.append(release)
+
+    def check(self, doing: str) -> None:
+        """GL reports errors only when asked."""
+        code = self.gl.GetError()
+        if code:
+            self.context.clear_errors()
+            cause = "it is out of memory" if code == constants.OUT_OF_MEMORY else f"OpenGL error {code:#x}"
+            raise DeviceError(f"{self.info.name} failed while {doing}: {cause}")
+
+    def _target(self, backend: Backend) -> Target:
+        limits, extensions, gl = self.context.info, self.context.extensions, self.gl
+        if backend == "fragment":
+            return Target(
+                backend,
+                texture_size=min(limits["GL_MAX_TEXTURE_SIZE"], *limits["GL_MAX_VIEWPORT_DIMS"], 8192),
+                # moderngl binds the textures that it makes to the last unit.
+                samplers=max(16, limits["GL_MAX_TEXTURE_IMAGE_UNITS"] - 1),
+                draw_buffers=min(limits["GL_MAX_DRAW_BUFFERS"], limits["GL_MAX_COLOR_ATTACHMENTS"]),
+                software=self.info.software,
+            )
+        shuffles = (
+            "GL_KHR_shader_subgroup" in extensions
+            and gl.integer(constants.SUBGROUP_FEATURES) & 0x10
+            and gl.integer(constants.SUBGROUP_STAGES) & 0x20
+        )
+        counted = "GL_NV_shader_thread_group" in extensions
+        return Target(
+            backend,
+            buffer_bytes=limits["GL_MAX_SHADER_STORAGE_BLOCK_SIZE"] % 2**32,
+            storage_buffers=min(
+                limits["GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS"], limits["GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS"]
+            ),
+            work_groups=limits["GL_MAX_COMPUTE_WORK_GROUP_COUNT"][0],
+            shared_bytes=gl.integer(constants.MAX_COMPUTE_SHARED_MEMORY_SIZE),
+            subgroup_size=gl.integer(constants.SUBGROUP_SIZE) if shuffles else 0,
+            half_arithmetic="GL_NV_gpu_shader5" in extensions,
+            processors=gl.integer(constants.SM_COUNT_NV) if counted else 2 if self.info.software else 16,
+            software=self.info.software,
+        )
+
+
+class _Devices:
+    """Opens devices in the platform's order, and no more of them than are asked for."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._opened: list[Device] = []
+        self._positions = iter(range(_MOST_DEVICES))
+        self._process: int | None = None
+        self.failures: list[str] = []
+
+    def __iter__(self) -> Iterator[Device]:
+        for index in count():
+            if self._process not in (None, os.getpid()):
+                raise DeviceError('OpenGL does not survive a fork; start worker processes with the "spawn" method')
+            with self._lock:
+                if index == len(self._opened) and not self._open_next():
+                    return
+            yield self._opened[index]
+
+    def _open_next(self) -> bool:
+        self._process = os.getpid()
+        for position in self._positions:
+            try:
+                context, binding = contexts.create(position)
+            except IndexError:
+                break
+            except Exception as error:  # glcontext raises nothing more specific
+                self.failures.append(str(error))
+                continue
+            try:
+                self._opened.append(Device(len(self._opened), context, binding))
+            finally:
+                binding.leave()
+            return True
+        self._positions = iter(())
+        return False
+
+
+_devices = _Devices()
+
+
+def devices() -> list[DeviceInfo]:
+    """Every device that opens. A session's `device` is an index into this list."""
+    return [device.info for device in _devices]
+
+
+def open_device(index: int | None) -> Device:
+    """By default the first that is hardware."""
+    seen = []
+    for device in _devices:
+        if device.info.index == index or (index is None and not device.info.software):
+            return device
+        seen.append(device)
+    if not seen:
+        cause = f" ({_devices.failures[0]})" if _devices.failures else ""
+        raise DeviceError(f"no OpenGL 3.3 driver opened{cause}. {contexts.INSTALL_ADVICE}")
+    if index is not None:
+        raise InputError(f"there is no device {index}; texelrt.devices() lists {len(seen)}")
+    _warn_of_software(seen[0].info.name)
+    return seen[0]
+
+
+@cache
+def _warn_of_software(name: str) -> None:
+    logging.getLogger("texelrt").warning("No GPU was found, so models run slowly on the software renderer %s.", name)

@@ -1,0 +1,104 @@
+"""The OpenGL calls that moderngl lacks or wraps too thickly: parallel compilation, and replay."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from ctypes import c_int, c_ssize_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+import moderngl
+
+TRIANGLES = 0x0004
+TEXTURE_2D = 0x0DE1
+TEXTURE0 = 0x84C0
+FRAMEBUFFER, COLOR_ATTACHMENT0 = 0x8D40, 0x8CE0
+SHADER_STORAGE_BUFFER = 0x90D2
+VERTEX_SHADER, FRAGMENT_SHADER, COMPUTE_SHADER = 0x8B31, 0x8B30, 0x91B9
+LINK_STATUS = 0x8B82
+STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x0200
+OUT_OF_MEMORY = 0x0505
+TIMESTAMP, QUERY_RESULT = 0x8E28, 0x8866
+SUBGROUP_SIZE, SUBGROUP_STAGES, SUBGROUP_FEATURES = 0x9532, 0x9533, 0x9534
+MAX_COMPUTE_SHARED_MEMORY_SIZE = 0x8262
+SM_COUNT_NV = 0x933B
+
+_ARGUMENTS = {"i": c_int, "u": c_uint, "p": c_void_p, "q": c_uint64, "z": c_ssize_t}
+# Each is "arguments" or "arguments>result".
+_SIGNATURES = {
+    "ActiveTexture": "u",
+    "AttachShader": "uu",
+    "BindBuffer": "uu",
+    "BindBufferBase": "uuu",
+    "BindBuffersBase": "uuip",
+    "BindFramebuffer": "uu",
+    "BindTexture": "uu",
+    "BindVertexArray": "u",
+    "BufferStorage": "uzpu",
+    "BufferSubData": "uzzp",
+    "ClientWaitSync": "puq>u",
+    "CompileShader": "u",
+    "CopyBufferSubData": "uuzzz",
+    "CreateProgram": ">u",
+    "CreateShader": "u>u",
+    "DeleteBuffers": "ip",
+    "DeleteFramebuffers": "ip",
+    "DeleteProgram": "u",
+    "DeleteQueries": "ip",
+    "DeleteShader": "u",
+    "DeleteSync": "p",
+    "DispatchCompute": "uuu",
+    "DrawArrays": "uii",
+    "DrawBuffers": "ip",
+    "FenceSync": "uu>p",
+    "Finish": "",
+    "Flush": "",
+    "FramebufferTexture2D": "uuuui",
+    "GenBuffers": "ip",
+    "GenFramebuffers": "ip",
+    "GenQueries": "ip",
+    "GenVertexArrays": "ip",
+    "GenerateMipmap": "u",
+    "GetBufferSubData": "uzzp",
+    "GetError": ">u",
+    "GetIntegerv": "up",
+    "GetProgramInfoLog": "uipp",
+    "GetProgramiv": "uup",
+    "GetQueryObjectui64v": "uup",
+    "GetShaderInfoLog": "uipp",
+    "GetUniformLocation": "up>i",
+    "LinkProgram": "u",
+    "MapBufferRange": "uzzu>p",
+    "MaxShaderCompilerThreadsKHR": "u",
+    "MemoryBarrier": "u",
+    "QueryCounter": "uu",
+    "ReadPixels": "iiiiuup",
+    "ShaderSource": "uipp",
+    "Uniform1i": "ii",
+    "Uniform4iv": "iip",
+    "UseProgram": "u",
+    "Viewport": "iiii",
+}
+
+
+class Functions:
+    """`gl.UseProgram(...)` calls glUseProgram. Each function is looked up at its first use."""
+
+    def __init__(self, context: moderngl.Context) -> None:
+        self._load = context.mglo._context.load_opengl_function
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _SIGNATURES:
+            raise AttributeError(name)
+        arguments, _, result = _SIGNATURES[name].partition(">")
+        convention = ctypes.WINFUNCTYPE if sys.platform == "win32" else ctypes.CFUNCTYPE
+        prototype = convention(_ARGUMENTS.get(result), *(_ARGUMENTS[letter] for letter in arguments))
+        function: Callable[..., Any] = prototype(self._load(f"gl{name}"))
+        setattr(self, name, function)
+        return function
+
+    def integer(self, name: int) -> int:
+        value = c_int()
+        self.GetIntegerv(name, ctypes.byref(value))
+        return value.value

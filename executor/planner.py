@@ -1,0 +1,148 @@
+"""From lazy tensors to a segment of a plan: schedule, lay out, render, and assign memory."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from texelrt.glsl import views
+from texelrt.glsl.errors import LimitError
+from texelrt.glsl.fusion import Fusion
+from texelrt.glsl.layout import Layout
+from texelrt.glsl.reduce import reduce
+from texelrt.glsl.render import render
+from texelrt.glsl.source import Kernel
+from texelrt.glsl.target import Target
+from texelrt.glsl.tensor import Tensor
+from texelrt.glsl.tracing import Check
+from texelrt.memory import Request, assign_slots
+from texelrt.packing import Packing
+from texelrt.plan import Segment, Size, Slot, Step, Stored, Weight
+from texelrt.programs import ProgramCache
+from texelrt.scheduler import copy_of, schedule
+
+
+def block_of(layout: Layout, piece: int, target: Target) -> tuple[str, Size]:
+    """The format and size of the texture or buffer that a piece needs."""
+    if target.backend == "compute":
+        return "bytes", (layout.pieces[piece] * layout.texel_bytes, 1)
+    return layout.format, layout.texture_size(piece)
+
+
+@dataclass
+class Planner:
+    """One for each session, since it remembers kernels and programs from plan to plan."""
+
+    target: Target
+    reuse_memory: bool = True
+    narrows_doubles: bool = False  # whether any pass so far computes a double tensor
+    programs: ProgramCache = field(default_factory=ProgramCache)
+    _kernels: WeakValueDictionary[Hashable, Kernel] = field(default_factory=WeakValueDictionary)
+
+    def plan(
+        self,
+        outputs: Sequence[Tensor],
+        checks: Sequence[Check] = (),
+        kept: Sequence[Tensor] = (),
+        resident: Mapping[Tensor, Stored] | None = None,
+    ) -> Segment:
+        """A segment whose results are `outputs`, stored flat, and which carries `kept` on. None of them is empty.
+
+        `resident` is what earlier segments carried.
+        """
+        resident = resident or {}
+        flags = [_fault_flags(checks)] if checks else []
+        copies = {tensor: copy_of(tensor) for tensor in (*outputs, *flags)}
+        groups = schedule(list(copies.values()), kept, resident, self.target)
+        layouts = {tensor: stored.layout for tensor, stored in resident.items()}
+        fusions = Packing(self.target, layouts).pack(groups)
+        flat = set(copies.values())
+        needless = {fusion.root: fusion.inputs[0] for fusion in fusions if fusion.root in flat and _only_copies(fusion)}
+        written = {tensor: needless.get(copy, copy) for tensor, copy in copies.items()}
+        fusions = [fusion for fusion in fusions if fusion.root not in needless]
+        stored, slots = self._assign_memory(fusions, [*written.values(), *kept], layouts, resident)
+        segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept))
+        segment.uploads = {tensor.name: place for tensor, place in stored.items() if tensor.name is not None}
+        segment.steps = tuple(step for fusion in fusions for step in self._steps(fusion, stored))
+        segment.results = [stored[written[each]]._replace(layout=layouts[copies[each]]) for each in outputs]
+        if flags:
+            segment.fault_flags = stored[written[flags[0]]]._replace(layout=layouts[copies[flags[0]]])
+            segment.faults = tuple((check.error, check.message) for check in checks)
+        return segment
+
+    def _assign_memory(
+        self,
+        fusions: Sequence[Fusion],
+        lasting: Sequence[Tensor],
+        layouts: Mapping[Tensor, Layout],
+        resident: Mapping[Tensor, Stored],
+    ) -> tuple[dict[Tensor, Stored], dict[Slot, Size]]:
+        last_use = {source: step for step, fusion in enumerate(fusions) for source in fusion.inputs}
+        last_use.update(dict.fromkeys(lasting, len(fusions)))
+        first_use = {tensor: -1 for tensor in last_use if tensor.name is not None}
+        first_use.update({fusion.root: step for step, fusion in enumerate(fusions)})
+        requests = [
+            Request(*block_of(layouts[tensor], piece, self.target), first, last_use.get(tensor, first))
+            for tensor, first in first_use.items()
+            for piece in range(len(layouts[tensor].pieces))
+        ]
+        taken = {slot for place in resident.values() for slot in place.slots}
+        assigned, sizes = assign_slots(requests, taken, reuse=self.reuse_memory)
+        slots = iter(assigned)
+        stored = dict(resident)
+        for tensor in first_use:
+            stored[tensor] = Stored(layouts[tensor], tensor.dtype, tuple(next(slots) for _ in layouts[tensor].pieces))
+        return stored, sizes
+
+    def _steps(self, fusion: Fusion, stored: Mapping[Tensor, Stored]) -> list[Step]:
+        inputs: list[Slot | Weight] = []
+        for tensor in fusion.inputs:
+            layout = fusion.layouts[tensor]
+            pieces = range(len(layout.pieces))
+            inputs += stored[tensor].slots if tensor in stored else [Weight(tensor, layout, piece) for piece in pieces]
+        output, site = stored[fusion.root], fusion.root.origin
+        needed = len(inputs) + len(output.slots) * (self.target.backend == "compute")
+        if needed > self.target.bindings:
+            raise LimitError(f"{site}: its tensors need {needed} bindings, and the device has {self.target.bindings}")
+        kernel = self._kernel(fusion, site)
+        self.narrows_doubles |= any(each.dtype == "float64" for each in (*fusion.inputs, *fusion.members))
+        nodes = tuple(dict.fromkeys(member.origin for member in fusion.members if member.origin))
+        moved = sum(layout.texels * layout.texel_bytes for layout in fusion.layouts.values()) // len(kernel.sources)
+        steps = []
+        for piece, source in enumerate(kernel.sources):
+            self.programs.note(source, site)
+            program, numbers = self.programs.find(source, site)
+            slots = output.slots if kernel.all_pieces else output.slots[piece : piece + 1]
+            size = self._grid(kernel.groups) if kernel.groups else output.layout.texture_size(piece)
+            steps.append(Step(program, numbers, tuple(inputs), slots, size, kernel, nodes, moved))
+        return steps
+
+    def _kernel(self, fusion: Fusion, site: str) -> Kernel:
+        signature = fusion.signature()
+        kernel = self._kernels.get(signature)
+        if kernel is None:
+            try:
+                kernel = self._kernels[signature] = render(fusion, self.target, self.programs.varies(site))
+            except LimitError as error:
+                raise LimitError(f"{site}: {error}") from None
+        return kernel
+
+    def _grid(self, groups: int) -> Size:
+        rows = -(-groups // self.target.work_groups)
+        return -(-groups // rows), rows
+
+
+def _fault_flags(checks: Sequence[Check]) -> Tensor:
+    flags = [views.reshape(reduce(check.failed, "max", range(check.failed.rank)), [1]) for check in checks]
+    return views.concat(flags, 0)
+
+
+def _only_copies(fusion: Fusion) -> bool:
+    """Whether an output's pass would write the very texels that it reads."""
+    if len(fusion.inputs) != 1 or fusion.inputs[0].constant or fusion.root.inputs == ():
+        return False
+    source, read = fusion.inputs[0], fusion.root.inputs[0]
+    before, after = fusion.layouts[source], fusion.layouts[fusion.root]
+    same_order = read is source or read.reshaped is source
+    return same_order and before.is_flat and (before.format, before.pieces) == (after.format, after.pieces)

@@ -1,0 +1,86 @@
+"""Finds the program for a source, and turns the numbers that have been seen to change into uniforms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from texelrt.glsl.source import Source
+from texelrt.plan import Program
+
+_MOST_UNIFORMS = 512  # WebGL2 promises 224 vectors
+
+Template = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """A program in which the holes at `uniform` are uniforms and the others are as in `numbers`."""
+
+    program: Program
+    numbers: tuple[int, ...]
+    uniform: frozenset[int]
+
+    def differences(self, numbers: tuple[int, ...]) -> frozenset[int]:
+        return frozenset(at for at, (old, new) in enumerate(zip(self.numbers, numbers)) if old != new) - self.uniform
+
+
+@dataclass
+class ProgramCache:
+    """A site is the node that a pass ends in. Only changes at one site make uniforms, since literals run faster."""
+
+    _variants: dict[Template, list[_Variant]] = field(default_factory=dict)
+    _exact: dict[Source, _Variant] = field(default_factory=dict)
+    _first_numbers: dict[str, set[int]] = field(default_factory=dict)  # of the first trace that reached each site
+    _new_sites: dict[str, set[int]] = field(default_factory=dict)
+    _latest: dict[tuple[str, Template], _Variant] = field(default_factory=dict)
+
+    def begin_trace(self) -> None:
+        self._first_numbers.update(self._new_sites)
+        self._new_sites = {}
+
+    def varies(self, site: str) -> bool:
+        """Whether an earlier trace rendered something else at `site`."""
+        return site in self._first_numbers
+
+    def note(self, source: Source, site: str) -> None:
+        if not self.varies(site):
+            self._new_sites.setdefault(site, set()).update(source.numbers)
+
+    def find(self, source: Source, site: str) -> tuple[Program, tuple[int, ...]]:
+        """The program, and the values of its uniforms."""
+        variant = self._exact.get(source) or self._general(source, site) or self._add(source, site)
+        self._latest[site, source.template] = variant
+        numbers = [source.numbers[at] for at in sorted(variant.uniform)]
+        return variant.program, (*numbers, *[0] * (-len(numbers) % 4))
+
+    def keep_only(self, programs: Iterable[Program]) -> None:
+        """Forget the literal programs that no plan uses; general ones are few, and will serve again."""
+        used = set(programs)
+        self._exact = {source: variant for source, variant in self._exact.items() if variant.program in used}
+        self._latest = {key: each for key, each in self._latest.items() if each.uniform or each.program in used}
+
+    def general_programs(self) -> set[Program]:
+        return {variant.program for variants in self._variants.values() for variant in variants}
+
+    def _general(self, source: Source, site: str) -> _Variant | None:
+        if not self.varies(site) and (site, source.template) not in self._latest:
+            return None
+        fitting = (each for each in self._variants.get(source.template, ()) if not each.differences(source.numbers))
+        return next(fitting, None)
+
+    def _add(self, source: Source, site: str) -> _Variant:
+        uniform: frozenset[int] = frozenset()
+        latest = self._latest.get((site, source.template))
+        if latest is not None:
+            uniform = latest.uniform | latest.differences(source.numbers)
+        if self.varies(site):
+            uniform |= {at for at, number in enumerate(source.numbers) if number not in self._first_numbers[site]}
+        if len(uniform) > _MOST_UNIFORMS:
+            uniform = frozenset()
+        variant = _Variant(Program(source.text(uniform)), source.numbers, uniform)
+        if uniform:
+            self._variants.setdefault(source.template, []).append(variant)
+        else:
+            self._exact[source] = variant
+        return variant
