@@ -49,6 +49,7 @@ PRIMITIVES = {
     "sub": Primitive("{0} - {1}", np.subtract),
     "mul": Primitive("{0} * {1}", np.multiply),
     "div": Primitive("{0} / {1}", np.divide, FLOAT),
+    "whole_div": Primitive("whole_div({0}, {1})", np.divide, FLOAT),  # exact where whole numbers divide evenly
     "neg": Primitive("-{0}", np.negative),
     "abs": Primitive("magnitude({0})", np.abs, float_glsl="abs({0})"),
     "min": Primitive("min({0}, {1})", np.minimum, float_glsl="min_nan({0}, {1})", bool_glsl="{0} && {1}"),

@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, cast
+
+import numpy as np
+import onnx
+
+from texelrt.glsl.kinds import Array, DType
+from texelrt.glsl.tensor import Tensor, constant
+from texelrt.glsl.tracing import current
+from texelrt.glsl.views import reshape
+from texelrt.ops.registry import Function, operator
 
 
 def require(condition: object, message: str) -> None:
@@ -20,3 +31,61 @@ def axes_in(axes: Iterable[int], rank: int) -> list[int]:
     found = [axis_of(axis, rank) for axis in axes]
     require(len(set(found)) == len(found), f"the axes {found} repeat")
     return found
+
+
+def element_type(code: int) -> DType:
+    """The type that a `to` or `dtype` attribute names."""
+    require(code in onnx.helper.get_all_tensor_dtypes(), f"{code} is not an element type")
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def scalar(x: Tensor, name: str) -> Tensor:
+    require(x.size == 1, f"{name} must be one number, not a tensor of shape {list(x.shape)}")
+    return reshape(x, ())
+
+
+def on_host(function: Callable[..., Array], *inputs: Tensor) -> Tensor:
+    """For strings, which no shader can hold."""
+    if all(x.constant for x in inputs):
+        return constant(function(*[x.numpy() for x in inputs]))
+    return current().run_on_host(lambda *arrays: [function(*arrays)], inputs)[0]
+
+
+def moves_elements(function: Function) -> Function:
+    """Lets an operator that only moves elements take strings: it moves their numbers, and the host looks them up."""
+
+    @wraps(function)
+    def with_strings(*inputs: Any, **attributes: Any) -> Any:
+        strings = {at: x for at, x in enumerate(inputs) if isinstance(x, Tensor) and x.dtype.hasobject}
+        if not strings:
+            return function(*inputs, **attributes)
+        numbered, first = list(inputs), 1  # zero, which padding gives, is the empty string
+        for at, x in strings.items():
+            numbered[at] = constant(np.arange(first, first + x.size, dtype=np.int32).reshape(x.shape))
+            first += x.size
+        result = function(*numbered, **attributes)
+        parts = result if isinstance(result, tuple) else (result,)
+        found = tuple(on_host(_looked_up, part, *strings.values()) for part in parts)
+        return found if isinstance(result, tuple) else found[0]
+
+    return cast("Function", with_strings)
+
+
+def _looked_up(numbers: Array, *strings: Array) -> Array:
+    table = np.concatenate([np.array([""], object), *(each.reshape(-1) for each in strings)])
+    return np.reshape(table[numbers.reshape(-1)], numbers.shape)
+
+
+def broadcasting(name: str) -> Callable[[Function], Function]:
+    """Register a binary operator. Before opset 7, `axis` says where the second operand's shape lines up."""
+
+    def register(function: Function) -> Function:
+        @operator(name)
+        def aligned(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Any:
+            if broadcast and axis is not None:
+                b = reshape(b, b.shape + (1,) * (a.rank - axis_of(axis, a.rank) - b.rank))
+            return function(a, b)
+
+        return operator(name, 7)(function)
+
+    return register

@@ -98,3 +98,9 @@ float floor_fmod(float a, float b) {
     float rest = trunc_fmod(a, b);
     return is_nan(rest) ? rest : rest == 0.0 ? with_sign_of(0.0, b) : (rest < 0.0) != (b < 0.0) ? rest + b : rest;
 }
+
+// Drivers multiply by a reciprocal, so 21 / 7 may fall just short of 3, and a Floor or a Cast would then give 2.
+float whole_div(float a, float b) {
+    float ratio = a / b, nearest = roundEven(ratio);
+    return !is_nan(ratio) && floor(b) == b && abs(a) < 16777216.0 && nearest * b == a ? nearest : ratio;
+}

@@ -1,0 +1,124 @@
+"""Conversion between element types. A narrow float is held as the float32 of the same value."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from math import inf, isinf, isnan, nan
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from texelrt.glsl.algebra import call, clamp, select
+from texelrt.glsl.expr import Expr, const
+from texelrt.glsl.kinds import FLOAT, UINT, Array, DType, is_float
+from texelrt.glsl.tensor import Tensor, apply
+from texelrt.ops.common import element_type, on_host, require
+from texelrt.ops.registry import operator
+
+_MANTISSA_BITS = 23
+_SIGN = 0x80000000
+
+
+class _Format(NamedTuple):
+    mantissa_bits: int
+    largest: float
+    least_normal: float
+    overflow: float  # what a larger number becomes
+    of_nan: float
+    signed_zero: bool
+
+
+@cache
+def _format_of(dtype: DType) -> _Format:
+    info = ml_dtypes.finfo(dtype)
+    with np.errstate(all="ignore"):
+        overflow, of_nan, zero = np.array([inf, nan, -0.0], np.float32).astype(dtype).astype(np.float32).tolist()
+    return _Format(info.nmant, float(info.max), float(info.tiny), overflow, of_nan, bool(np.signbit(zero)))
+
+
+def _unsigned(value: int) -> Expr:
+    return const(value, UINT)
+
+
+def _rounded_bits(bits: Expr, mantissa_bits: int) -> Expr:
+    """To the nearest, ties to even. A carry out of the mantissa raises the exponent, as it should."""
+    dropped = _MANTISSA_BITS - mantissa_bits
+    return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) & _unsigned(2**32 - (1 << dropped))
+
+
+def _to_small_float(x: Expr, form: _Format, saturate: bool) -> Expr:
+    size = call("abs", x)
+    step = form.least_normal / 2**form.mantissa_bits
+    normal = call("bits_float", _rounded_bits(call("float_bits", size), form.mantissa_bits))
+    rounded = select(size < form.least_normal, call("round", size * (1 / step)) * step, normal)
+    fitted = select(rounded > form.largest, form.largest if saturate else form.overflow, rounded)
+    signed = call("bits_float", call("float_bits", fitted) | (call("float_bits", x) & _unsigned(_SIGN)))
+    return select(call("is_nan", x), form.of_nan, signed if form.signed_zero else select(rounded.eq(0), 0.0, signed))
+
+
+def _to_power_of_two(x: Expr, saturate: bool, round_mode: str) -> Expr:
+    """float8e8m0 is an exponent alone, from 2^-127 to 2^127."""
+    require(round_mode in ("up", "down", "nearest"), f"round_mode must be up, down or nearest, not {round_mode!r}")
+    bits = call("float_bits", x) & 0x7FFFFFFF
+    exponent = (bits + {"up": 0x7FFFFF, "nearest": 0x400000, "down": 0}[round_mode]) >> _MANTISSA_BITS
+    fitted = clamp(exponent, 0, 254)
+    value = call("bits_float", select(fitted.eq(0), 0x400000, fitted << _MANTISSA_BITS))
+    return select(call("is_nan", x) if saturate else (exponent > 254) | bits.eq(0), nan, value)
+
+
+def converted(x: Expr, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Expr:
+    """One element rounded to the float type `dtype`. Integers are left to `compute`, which wraps them."""
+    if not is_float(dtype) or dtype.itemsize >= 4:
+        return x
+    x = x.to(FLOAT)
+    if dtype == np.float16:
+        return call("round_half", x)
+    if dtype.name == "bfloat16":
+        return select(call("is_nan", x), x, call("bits_float", _rounded_bits(call("float_bits", x), 7)))
+    if dtype.name == "float8_e8m0fnu":
+        return _to_power_of_two(x, saturate, round_mode)
+    return _to_small_float(x, _format_of(dtype), saturate)
+
+
+def cast(x: Tensor, dtype: DTypeLike, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """ONNX's Cast. `saturate` concerns the 8-bit floats, and `round_mode` float8e8m0."""
+    target = np.dtype(dtype)
+    if target == x.dtype:
+        return x
+    if target.hasobject:
+        return on_host(_printed, x)
+    if x.dtype.hasobject:
+        wide = np.dtype(np.uint64 if target == np.uint64 else np.int64 if "int" in target.name else np.float64)
+        return cast(on_host(partial(_parsed, dtype=wide), x), target, saturate, round_mode)
+    return apply(lambda value: converted(value, target, saturate, round_mode), x, dtype=target)
+
+
+def _printed(values: Array) -> Array:
+    def text(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(int(value))
+        return "NaN" if isnan(value) else f"{value:.8g}".upper() if isinf(value) else f"{value:.8g}"
+
+    numbers = values.astype(np.float64) if is_float(values.dtype) else values
+    return np.array([text(value) for value in numbers.reshape(-1).tolist()], object).reshape(values.shape)
+
+
+def _parsed(strings: Array, dtype: DType) -> Array:
+    def number(text: str) -> float:
+        if dtype.kind == "f":
+            return float(text)
+        return int(text) if text.strip().lstrip("+-").isdigit() else int(float(text))
+
+    return np.array([number(text) for text in strings.flat], dtype).reshape(strings.shape)
+
+
+@operator("Cast", 6)
+def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(x, element_type(to), bool(saturate), round_mode)
+
+
+@operator("CastLike", 15)
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(x, like.dtype, bool(saturate), round_mode)

@@ -1,0 +1,72 @@
+"""Tensors made from attributes and shapes alone."""
+
+from __future__ import annotations
+
+from math import ceil, isfinite
+
+import numpy as np
+
+from texelrt.glsl.expr import const
+from texelrt.glsl.kinds import is_float, kind_of
+from texelrt.glsl.tensor import Tensor, compute, constant
+from texelrt.glsl.views import expand
+from texelrt.ops.cast import converted
+from texelrt.ops.common import element_type, require, scalar
+from texelrt.ops.registry import Host, Ints, operator
+
+
+@operator("Constant")
+def literal(
+    *,
+    value: Tensor | None = None,
+    sparse_value: Tensor | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: tuple[int, ...] | None = None,
+    value_string: str | None = None,
+    value_strings: tuple[str, ...] | None = None,
+) -> Tensor:
+    plain = {
+        "float32": (value_float, value_floats),
+        "int64": (value_int, value_ints),
+        "O": (value_string, value_strings),
+    }
+    given = [tensor for tensor in (value, sparse_value) if tensor is not None]
+    given += [constant(each, dtype) for dtype, forms in plain.items() for each in forms if each is not None]
+    require(len(given) == 1, f"it must have one value attribute, not {len(given)}")
+    return given[0]
+
+
+@operator("ConstantOfShape", 9)
+def constant_of_shape(shape: Ints, *, value: Tensor | None = None) -> Tensor:
+    return expand(constant(0, np.float32) if value is None else scalar(value, "value"), shape)
+
+
+@operator("Shape")
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return constant(x.shape[start:end], np.int64)
+
+
+@operator("Size")
+def size_of(x: Tensor) -> Tensor:
+    return constant(x.size, np.int64)
+
+
+@operator("Range", 11)
+def number_range(start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Tensor:
+    """Each element is a product, not a running sum, so `stash_type` has no error to lessen."""
+    require(start.size == limit.size == delta.size == 1, "start, limit and delta must each be one number")
+    dtype = start.dtype
+    first, last, step = (float(x.item()) if is_float(dtype) else int(x.item()) for x in (start, limit, delta))
+    require(step != 0, "delta must not be zero")
+    require(isfinite((last - first) / step), f"the range from {first} to {last} by {step} has no length")
+    count = ceil((last - first) / step) if is_float(dtype) else int(-((first - last) // step))
+    kind = kind_of(dtype)
+    return compute([max(count, 0)], dtype, lambda at: converted(at * const(step, kind) + const(first, kind), dtype))
+
+
+@operator("EyeLike", 9)
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    require(x.rank == 2, f"it takes a matrix, not a tensor of shape {list(x.shape)}")
+    return compute(x.shape, x.dtype if dtype is None else element_type(dtype), lambda row, column: column.eq(row + k))
