@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from texelrt.glsl import views
 from texelrt.glsl.expr import Expr
-from texelrt.glsl.kernels import depthwise, fragment, gemm
+from texelrt.glsl.kernels import attention, depthwise, fragment, selection
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct, Product
 from texelrt.glsl.kernels.window import Window
 from texelrt.glsl.kinds import is_float
 from texelrt.glsl.reduce import total
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.tensor import Tensor, axes_of, compute
 from texelrt.glsl.tracing import current
 
 _LONGEST_TUNED_SUM = 8192  # texels; longer sums go in blocks, which only the definition does
@@ -25,7 +25,7 @@ def _can_tune(a: Tensor, b: Tensor) -> bool:
 def _multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     sizes = product.sizes
     if _can_tune(a, b) and sizes.rows and sizes.steps <= _LONGEST_TUNED_SUM:
-        return (gemm if current().target.backend == "compute" else fragment).multiply(product, a, b)
+        return (selection if current().target.backend == "compute" else fragment).multiply(product, a, b)
 
     def element(*indices: Expr) -> Expr:
         group, row, column = product.position(indices)
@@ -45,7 +45,28 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return views.reshape(matmul(a, views.reshape(b, (b.size, 1))), a.shape[:-1])
     if a.rank == 1:
         return views.reshape(matmul(views.reshape(a, (1, a.size)), b), (*b.shape[:-2], b.shape[-1]))
+    fused = attention.fuse(a, b) if _can_tune(a, b) else None
+    if fused is not None:
+        return fused
+    if not (a.constant or b.constant):
+        (a, a_factor), (b, b_factor) = _without_factor(a), _without_factor(b)
+        if a_factor * b_factor != 1:
+            return matmul(a, b) * (a_factor * b_factor)
     return _multiply(MatrixProduct(a.shape, b.shape), a, b)
+
+
+def _without_factor(x: Tensor) -> tuple[Tensor, float]:
+    """A scaled view would need a pass of its own, as exported attention's Q and K do; scaling the product is free."""
+    body = x.body
+    if body is None or body.op not in ("mul", "div") or not is_float(x.dtype) or len(x.inputs) != 1:
+        return x, 1
+    (source,), (value, factor) = x.inputs, body.args
+    if source.shape != x.shape or value is not source[axes_of(x.shape)] or factor.op != "const":
+        return x, 1
+    # Only a mild factor, which cannot be what keeps the sum within range.
+    if source.dtype != x.dtype or not source.is_view or not 1 / 64 <= factor.value <= 64:
+        return x, 1
+    return source, factor.value if body.op == "mul" else 1 / factor.value
 
 
 def conv(x: Tensor, weights: Tensor, window: Window, groups: int = 1) -> Tensor:

@@ -21,7 +21,8 @@ def render(fusion: Fusion, target: Target, flexible: bool) -> Kernel:
     shader = Shader(fusion, target, flexible)
     anchor = fusion.anchor
     if anchor is not None and anchor.kernel is not None:
-        return replace(anchor.kernel.render(shader, anchor.inputs), flops=anchor.kernel.flops)
+        tuned = anchor.kernel
+        return replace(tuned.render(shader, anchor.inputs), flops=tuned.flops, problem=tuned.problem)
     kernel = _compute(shader) if target.backend == "compute" else render_fragment(shader)
     loops = [member for member in fusion.members if member.reduces]
     if not loops:

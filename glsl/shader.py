@@ -49,14 +49,14 @@ class Shader:
     def function(self, signature: str, emitter: Emitter) -> None:
         if emitter.trips > _MOST_TRIPS:
             raise LimitError(f"one invocation would make {emitter.trips} loop trips")
-        if emitter.team_reductions:
-            self.use_subgroups()
-        for combine, glsl_type, form in sorted(emitter.team_reductions):
-            text = library.template("team").replace("NAME", f"team_{combine}").replace("TYPE", glsl_type)
-            self._functions.append(text.replace("COMBINE", form))
+        for reduction in sorted(emitter.team_reductions):
+            self.team_function(*reduction)
         self._functions.append("\n".join([f"{signature} {{", *emitter.lines, "}\n"]))
 
-    def use_subgroups(self) -> None:
+    def team_function(self, combine: str, glsl_type: str, form: str) -> None:
+        """Define `team_<combine>`, which gives each of TEAM invocations `form` of a and b over all their values."""
+        text = library.template("team").replace("NAME", f"team_{combine}").replace("TYPE", glsl_type)
+        self._functions.append(text.replace("COMBINE", form))
         self.constants(SUBGROUP=self.target.subgroup_size)
         if self.target.subgroup_size:
             self.extensions.append("GL_KHR_shader_subgroup_shuffle")
@@ -67,14 +67,17 @@ class Shader:
             self.extensions.append("GL_NV_gpu_shader5")
         return used
 
-    def accessor(self, name: str, extents: Mapping[str, int], values: Callable[..., Sequence[Expr]]) -> None:
+    def accessor(
+        self, name: str, extents: Mapping[str, int], values: Callable[..., Sequence[Expr]], also: str = ""
+    ) -> None:
         """Generate `vec4 name(int, ...)`, or `mat4` for sixteen values. The caller keeps each int within its extent."""
         emitter = Emitter()
         written = values(*map(variable, extents, extents.values()))
         names = emitter.values([self.lowering.lower(value.to(FLOAT), {}) for value in written])
         result = {1: "float", 4: "vec4", 16: "mat4"}[len(names)]
         emitter.line(f"return {result}({', '.join(names)});")
-        self.function(f"{result} {name}({', '.join(f'int {each}' for each in extents)})", emitter)
+        parameters = [f"int {each}" for each in extents] + [also] * bool(also)
+        self.function(f"{result} {name}({', '.join(parameters)})", emitter)
 
     def epilogue(self, extents: Mapping[str, int], position: Callable[..., Sequence[Expr]]) -> None:
         """Generate `void store(int, ..., vec4 value)`, which finishes and writes the texel at `position`."""

@@ -79,3 +79,4 @@ class Kernel:
     all_pieces: bool = True
     name: str = "elementwise"
     flops: int = 0
+    problem: str = ""

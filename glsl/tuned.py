@@ -16,6 +16,11 @@ class TunedKernel(ABC):
     """Subclasses are frozen dataclasses that hold no tensor: equal kernels on equal inputs render the same source."""
 
     @property
+    def problem(self) -> str:
+        """The name under which its parameters were chosen, if there was a choice."""
+        return ""
+
+    @property
     def half_storage(self) -> bool:
         """Whether fp16 precision may keep its operands and result in 16 bits."""
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from texelrt.glsl import linalg
 from texelrt.glsl.tensor import Tensor, broadcast_shapes
-from texelrt.glsl.views import transpose
+from texelrt.glsl.views import move_axis
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 
@@ -25,9 +25,12 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
     broadcast: int = 0,
+    opset: int = 13,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, f"the shapes {list(a.shape)} and {list(b.shape)} are not both matrices")
-    y = linalg.matmul(transpose(a, (1, 0)) if transA else a, transpose(b, (1, 0)) if transB else b)
+    matrices = b.rank == 2 and (a.rank == 2 or opset >= 29)
+    require(matrices, f"the shapes {list(a.shape)} and {list(b.shape)} are not both matrices")
+    a = move_axis(a, a.rank - 1, a.rank - 2) if transA and a.rank > 1 else a
+    y = linalg.matmul(a, move_axis(b, 1, 0) if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is None or beta == 0:
         return y

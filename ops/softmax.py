@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from texelrt.glsl.algebra import call
+from texelrt.glsl.kernels.attention import SoftmaxOf
 from texelrt.glsl.reduce import reduce
 from texelrt.glsl.tensor import Tensor, apply
 from texelrt.ops.common import axis_of
@@ -25,7 +26,10 @@ def _exp(x: Tensor) -> Tensor:
 def softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     axes = row_axes(x, axis, opset)
     weights = _exp(x - reduce(x, "max", axes))
-    return weights / reduce(weights, "add", axes)
+    result = weights / reduce(weights, "add", axes)
+    if list(axes) == [x.rank - 1] and not result.constant:
+        result.meaning = SoftmaxOf(x)
+    return result
 
 
 @operator("LogSoftmax")

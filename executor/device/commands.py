@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_uint, c_uint64
+from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
@@ -74,6 +75,8 @@ class Commands:
                 self._device.context.finish()
                 moments.append(perf_counter())
             else:
+                if self._written:
+                    gl.MemoryBarrier(constants.STORAGE_BARRIER)
                 gl.QueryCounter(query, constants.TIMESTAMP)
         for function, arguments in self._calls[start:]:
             function(*arguments)
@@ -82,7 +85,7 @@ class Commands:
             gl.GetQueryObjectui64v(query, constants.QUERY_RESULT, byref(nanoseconds))
             moments.append(nanoseconds.value % 2**48 * 1e-9)
         gl.DeleteQueries(count, queries)
-        return [after - before for before, after in zip(moments, moments[1:])]
+        return [after - before for before, after in pairwise(moments)]
 
     def release(self) -> None:
         while self._framebuffers:

@@ -7,11 +7,13 @@ from ctypes import byref, c_char_p, c_int, create_string_buffer
 
 from texelrt.device import gl as constants
 from texelrt.device.device import Device
+from texelrt.device.state import Needs
 from texelrt.glsl import library
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.shader import FRAGMENT_VERSION
 
 _SAMPLER = re.compile(r"\btexture(\d+)_;")
+_BINDING = re.compile(r"\bbinding = (\d+)")
 
 
 def in_dialect(source: str, device: Device) -> str:
@@ -25,11 +27,16 @@ def in_dialect(source: str, device: Device) -> str:
 class CompiledProgram:
     """Creating one starts the compilation, and `finish` waits for it. The device is entered."""
 
-    def __init__(self, device: Device, source: str) -> None:
+    def __init__(self, device: Device, source: str, *, dispatched: bool = True) -> None:
+        """A source in WebGL2's dialect is a fragment shader, and any other is one unless it is `dispatched`."""
         self._device, self._source, gl = device, source, device.gl
         stages = {constants.COMPUTE_SHADER: source}
-        if source.startswith(FRAGMENT_VERSION):
-            stages = {constants.VERTEX_SHADER: library.template("cover"), constants.FRAGMENT_SHADER: source}
+        draws = not dispatched or source.startswith(FRAGMENT_VERSION)
+        if draws:
+            cover = library.template("cover").replace(FRAGMENT_VERSION, source[: source.index("\n") + 1])
+            stages = {constants.VERTEX_SHADER: cover, constants.FRAGMENT_SHADER: source}
+        units, buffers = (max(map(int, each.findall(source)), default=-1) + 1 for each in (_SAMPLER, _BINDING))
+        device.binding.require(Needs(units, buffers, draws, image=not draws and "image2D" in source))
         self.name: int = gl.CreateProgram()
         self.numbers_location = -1
         self._shaders: list[int] = []
@@ -65,8 +72,9 @@ class CompiledProgram:
             self._device.gl.DeleteShader(self._shaders.pop())
 
     def _log(self) -> str:
-        gl, text = self._device.gl, create_string_buffer(2000)
+        gl, text = self._device.gl, create_string_buffer(2**16)
         gl.GetShaderInfoLog(self._shaders[-1], len(text), None, text)
         if not text.value:
             gl.GetProgramInfoLog(self.name, len(text), None, text)
-        return text.value.decode(errors="replace").strip()
+        lines = text.value.decode(errors="replace").splitlines()
+        return "\n".join([line for line in lines if "warning" not in line][:5])

@@ -63,6 +63,10 @@ class FragmentProduct(FragmentKernel):
     name = "product"
 
     @property
+    def problem(self) -> str:
+        return self.product.problem
+
+    @property
     def input_axes(self) -> tuple[int | None, ...]:
         return self.product.axes[:2]
 
@@ -108,7 +112,7 @@ def tiles(product: Product) -> list[Tile]:
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     sizes = product.sizes
     candidates = tiles(product)
-    tile = current().choose(f"fragment {sizes}", lambda: candidates, candidates[0])
+    tile = current().choose(product.problem, lambda: candidates, candidates[0])
     kernel = FragmentProduct(product, tile)
     if tile.targets == 1:
         return tuned(kernel, (a, b), product.shape, a.dtype)

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from texelrt.glsl.algebra import select
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.kernels.product import Product
-from texelrt.glsl.kernels.tilings import Tiling, default_tiling, tilings
+from texelrt.glsl.kernels.tilings import Tiling
 from texelrt.glsl.layout import quads
 from texelrt.glsl.shader import Shader
 from texelrt.glsl.source import Kernel
-from texelrt.glsl.tensor import Tensor, tuned
-from texelrt.glsl.tracing import current
+from texelrt.glsl.tensor import Tensor
 from texelrt.glsl.tuned import TunedKernel
 from texelrt.glsl.views import replace
 
@@ -25,6 +24,10 @@ class Gemm(TunedKernel):
     product: Product
     tiling: Tiling
     constant_b: bool
+
+    @property
+    def problem(self) -> str:
+        return self.product.problem
 
     @property
     def half_storage(self) -> bool:
@@ -97,10 +100,3 @@ class Gemm(TunedKernel):
 
 def _lanes(quad: Expr) -> list[Expr]:
     return [quad * 4 + lane for lane in range(4)]
-
-
-def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
-    trace, sizes = current(), product.sizes
-    default = default_tiling(sizes, trace.target, trace.shapes_vary)
-    tiling = trace.choose(f"gemm {sizes}", lambda: tilings(sizes, trace.target), default)
-    return tuned(Gemm(product, tiling, b.constant), (a, b), product.shape, a.dtype)

@@ -39,7 +39,16 @@ class Sizes(NamedTuple):
         return self.taps * quads(self.depth)
 
 
+def _by(sizes: Sequence[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
 class Product(ABC):
+    @property
+    @abstractmethod
+    def problem(self) -> str:
+        """Its name in tuning files, so a change here makes stored choices unused."""
+
     @property
     @abstractmethod
     def sizes(self) -> Sizes: ...
@@ -78,6 +87,11 @@ class MatrixProduct(Product):
     @cached_property
     def shape(self) -> Shape:
         return (*broadcast_shapes(self.a_shape[:-2], self.b_shape[:-2]), self.a_shape[-2], self.b_shape[-1])
+
+    @property
+    def problem(self) -> str:
+        sizes = self.sizes
+        return f"matmul {_by((sizes.groups, sizes.rows, sizes.depth, sizes.columns))}"
 
     @cached_property
     def _group_axes(self) -> int:
@@ -129,6 +143,12 @@ class ConvProduct(Product):
         return Sizes(
             self.groups, rows, self.channels // self.groups, self.window.taps, self.image[1] // self.groups, True
         )
+
+    @property
+    def problem(self) -> str:
+        window = self.window
+        geometry = f"kernel {_by(window.kernel)} strides {_by(window.strides)} dilations {_by(window.dilations)}"
+        return f"conv {_by(self.image)} to {_by((self.channels, *window.output))} groups {self.groups} {geometry}"
 
     @property
     def _straddles(self) -> bool:

@@ -1,0 +1,179 @@
+// A work group takes STRIP_LANES strips of the image through TILE_TEXELS texels of output channels. Columns of the input
+// are transformed as they are staged, each invocation sums one point of one strip, and the points meet in shared memory.
+layout(local_size_x = GROUP) in;
+
+#if HALF == 1
+#define VALUE f16vec4
+#else
+#define VALUE vec4
+#endif
+#define TILE_TEXELS (TEXELS_EACH * TEXEL_LANES)
+#define LANES (STRIP_LANES * TEXEL_LANES)
+#define PITCH (SPAN | 1)  // odd, so that strips fall in different banks
+#define RESULT_PITCH (STRIP_WIDTH | 1)
+#define COLUMNS (DEPTH * STRIP_LANES * SPAN)
+#define WEIGHTS (DEPTH * POINTS * 12 * TILE_TEXELS)
+
+shared VALUE pool[SHARED];  // the staged image, then the staged weights; at the end, the sums
+vec4 next_x[X_LOADS * POINTS];
+VALUE next_weights[WEIGHT_LOADS + 1];
+int first_strip = 0, first_texel = 0;
+
+// Its first column, first row and image.
+ivec3 corner_of(int strip) {
+    int band = quotient(strip, ACROSS);
+    return ivec3(remainder(strip, ACROSS) * STRIP_WIDTH, remainder(band, DOWN) * STRIP_HEIGHT, quotient(band, DOWN));
+}
+
+void fetch_next(int first_quad) {
+    int self = int(gl_LocalInvocationIndex);
+    UNROLL for (int i = 0; i < X_LOADS; i++) {
+        int job = self + i * GROUP, strip = quotient(job, SPAN);
+        ivec3 corner = corner_of(min(first_strip + remainder(strip, STRIP_LANES), IMAGES * DOWN * ACROSS - 1));
+        int quad = min(first_quad + quotient(strip, STRIP_LANES), QUADS - 1);
+        if (job < COLUMNS) {
+            UNROLL for (int row = 0; row < POINTS; row++) {
+                next_x[i * POINTS + row] = load_x(corner.z, quad, corner.y + row, corner.x + remainder(job, SPAN));
+            }
+        }
+    }
+    UNROLL for (int i = 0; i < WEIGHT_LOADS; i++) {
+        int job = min(self + i * GROUP, WEIGHTS - 1), line = quotient(job, TILE_TEXELS), factor = quotient(line, 4 * DEPTH);
+        int k = min(first_quad * 4 + remainder(line, 4 * DEPTH), 4 * QUADS - 1);
+        int texel = min(first_texel + remainder(job, TILE_TEXELS), TEXELS - 1);
+        next_weights[i] = VALUE(load_weight(quotient(factor, 3), remainder(factor, 3), k, texel));
+    }
+}
+
+void stage_next() {
+    int self = int(gl_LocalInvocationIndex);
+    UNROLL for (int i = 0; i < X_LOADS; i++) {
+        int job = self + i * GROUP, at = quotient(job, SPAN) * PITCH + remainder(job, SPAN);
+        const int APART = DEPTH * STRIP_LANES * PITCH;
+        if (job < COLUMNS) {
+            vec4 d0 = next_x[i * POINTS], d1 = next_x[i * POINTS + 1], d2 = next_x[i * POINTS + 2], d3 = next_x[i * POINTS + 3];
+#if STRIP_HEIGHT == 2
+            pool[at] = VALUE(d0 - d2);
+            pool[at + APART] = VALUE(d1 + d2);
+            pool[at + 2 * APART] = VALUE(d2 - d1);
+            pool[at + 3 * APART] = VALUE(d1 - d3);
+#else
+            vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5];
+            vec4 even = d4 - 4.0 * d2, odd = d3 - 4.0 * d1, near_even = d4 - d2, near_odd = d3 - d1;
+            pool[at] = VALUE(4.0 * d0 + (even - d2));
+            pool[at + APART] = VALUE(even + odd);
+            pool[at + 2 * APART] = VALUE(even - odd);
+            pool[at + 3 * APART] = VALUE(near_even + 2.0 * near_odd);
+            pool[at + 4 * APART] = VALUE(near_even - 2.0 * near_odd);
+            pool[at + 5 * APART] = VALUE(d5 - d3 - 4.0 * near_odd);
+#endif
+        }
+    }
+    UNROLL for (int i = 0; i < WEIGHT_LOADS; i++) {
+        if ((i + 1) * GROUP <= WEIGHTS || self + i * GROUP < WEIGHTS) pool[STAGED_X + self + i * GROUP] = next_weights[i];
+    }
+}
+
+// Sums pass through the pool in 32 bits whatever its type.
+#if HALF == 1
+void put_sum(int at, vec4 sum) {
+    uvec4 bits = floatBitsToUint(sum);
+    pool[at] = VALUE(unpackFloat2x16(bits.x), unpackFloat2x16(bits.y));
+    pool[at + GROUP * RESULT_PITCH] = VALUE(unpackFloat2x16(bits.z), unpackFloat2x16(bits.w));
+}
+vec4 get_sum(int at) {
+    VALUE low = pool[at], high = pool[at + GROUP * RESULT_PITCH];
+    return uintBitsToFloat(uvec4(packFloat2x16(low.xy), packFloat2x16(low.zw), packFloat2x16(high.xy), packFloat2x16(high.zw)));
+}
+#else
+void put_sum(int at, vec4 sum) { pool[at] = sum; }
+vec4 get_sum(int at) { return pool[at]; }
+#endif
+
+void store_columns(int lanes_first_texel) {
+    const int APART = LANES * RESULT_PITCH;
+    for (int job = int(gl_LocalInvocationIndex); job < LANES * STRIP_WIDTH; job += GROUP) {
+        int lane = quotient(job, STRIP_WIDTH), offset = remainder(job, STRIP_WIDTH), at = lane * RESULT_PITCH + offset;
+        ivec3 corner = corner_of(first_strip + remainder(lane, STRIP_LANES));
+        int x = corner.x + offset, texel = lanes_first_texel + quotient(lane, STRIP_LANES);
+        vec4 m1 = get_sum(at + APART), m2 = get_sum(at + 2 * APART), m3 = get_sum(at + 3 * APART);
+#if STRIP_HEIGHT == 2
+        vec4 outputs[2] = vec4[2](get_sum(at) + m1 + m2, m1 - m2 - m3);
+#else
+        vec4 m4 = get_sum(at + 4 * APART), even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4;
+        vec4 last = odd + 8.0 * far_odd + get_sum(at + 5 * APART);
+        vec4 outputs[4] = vec4[4](get_sum(at) + even + far_even, odd + 2.0 * far_odd, even + 4.0 * far_even, last);
+#endif
+        if (corner.z < IMAGES && x < WIDTH && texel < TEXELS) {
+            UNROLL for (int row = 0; row < STRIP_HEIGHT; row++) {
+                if (corner.y + row < HEIGHT) store(corner.z, texel, corner.y + row, x, outputs[row]);
+            }
+        }
+    }
+}
+
+void main() {
+    int number = group_number(), self = int(gl_LocalInvocationIndex);
+    if (number >= STRIP_TILES * TEXEL_TILES) return;
+    first_texel = remainder(number, TEXEL_TILES) * TILE_TEXELS;
+    first_strip = quotient(number, TEXEL_TILES) * STRIP_LANES;
+    int point = quotient(self, LANES), texel_lane = quotient(remainder(self, LANES), STRIP_LANES);
+    int own_x = (point * DEPTH * STRIP_LANES + remainder(self, STRIP_LANES)) * PITCH;
+    int own_weights = STAGED_X + point * 12 * DEPTH * TILE_TEXELS + texel_lane;
+    vec4 sums[STRIP_WIDTH * TEXELS_EACH];
+    UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
+        sums[i] = vec4(0.0);
+    }
+    fetch_next(0);
+    for (int first_quad = 0; first_quad < QUADS; first_quad += DEPTH) {
+        stage_next();
+        barrier();
+        if (first_quad + DEPTH < QUADS) fetch_next(first_quad + DEPTH);
+#if HALF == 1
+#define RUNNING short_sums  // only one stage is summed in 16 bits
+        VALUE short_sums[STRIP_WIDTH * TEXELS_EACH];
+        UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
+            short_sums[i] = VALUE(0.0);
+        }
+#else
+#define RUNNING sums
+#endif
+        UNROLL for (int quad = 0; quad < DEPTH; quad++) {
+            if (QUADS % DEPTH == 0 || first_quad + quad < QUADS) {
+                VALUE row[SPAN];
+                UNROLL for (int x = 0; x < SPAN; x++) {
+                    row[x] = pool[own_x + quad * STRIP_LANES * PITCH + x];
+                }
+                UNROLL for (int k = 0; k < 4; k++) {
+                    UNROLL for (int tap = 0; tap < 3; tap++) {
+                        UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+#if WEIGHT_LOADS > 0
+                            VALUE weight = pool[own_weights + ((tap * DEPTH + quad) * 4 + k) * TILE_TEXELS + j * TEXEL_LANES];
+#else
+                            int texel = min(first_texel + texel_lane + j * TEXEL_LANES, TEXELS - 1);
+                            VALUE weight = VALUE(load_weight(point, tap, (first_quad + quad) * 4 + k, texel));
+#endif
+                            UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
+                                RUNNING[j * STRIP_WIDTH + x] += weight * row[x + tap][k];
+                            }
+                        }
+                    }
+                }
+            }
+        }
+#if HALF == 1
+        UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
+            sums[i] += vec4(short_sums[i]);
+        }
+#endif
+        barrier();
+    }
+    UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+        if (j > 0) barrier();
+        UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
+            put_sum(self * RESULT_PITCH + x, sums[j * STRIP_WIDTH + x]);
+        }
+        barrier();
+        store_columns(first_texel + j * TEXEL_LANES);
+    }
+}

@@ -1,0 +1,163 @@
+"""3×3 convolution by Winograd's minimal filtering down the columns of the image.
+
+F(4, 3) makes four outputs of a column from six products instead of twelve. Along a row the three taps stay direct, so an
+invocation still uses each loaded pixel three times; transforming both axes would leave the kernel waiting on memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from texelrt.glsl.algebra import inside, select
+from texelrt.glsl.expr import Expr
+from texelrt.glsl.kernels.product import ConvProduct, Product
+from texelrt.glsl.layout import quads
+from texelrt.glsl.shader import Shader
+from texelrt.glsl.source import Kernel
+from texelrt.glsl.tensor import Tensor, compute, constant, tuned
+from texelrt.glsl.tuned import TunedKernel
+
+# How three taps become the factors at the points 0, ±1, (±2,) ∞. winograd.glsl has the other two transforms.
+_WEIGHT_TRANSFORMS = {
+    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+}
+
+
+class Strips(NamedTuple):
+    """A strip is `height` by `width` outputs. An invocation sums one point of one strip."""
+
+    height: int
+    width: int
+    texels_each: int
+    strip_lanes: int
+    texel_lanes: int
+    depth: int  # texels of input channels staged at a time
+    staged_weights: int = 1
+
+    def __str__(self) -> str:
+        return "F{}x{}x{}/{}x{}/{}/{}".format(*self)
+
+    @property
+    def points(self) -> int:
+        return self.height + 2
+
+    @property
+    def texels(self) -> int:
+        return self.texels_each * self.texel_lanes
+
+    @property
+    def invocations(self) -> int:
+        return self.points * self.strip_lanes * self.texel_lanes
+
+    @property
+    def staged_texels(self) -> tuple[int, int]:
+        """Of the image and of the weights."""
+        rounds = self.depth * self.points
+        return rounds * self.strip_lanes * (self.width + 2 | 1), rounds * 12 * self.texels * self.staged_weights
+
+    def shared_bytes(self, half: bool) -> int:
+        staging, results = sum(self.staged_texels), self.invocations * (self.width | 1)
+        return max(staging * (8 if half else 16), 16 * results)
+
+    def strips(self, product: ConvProduct) -> tuple[int, int]:
+        """Down and across one image."""
+        height, width = product.window.output
+        return -(-height // self.height), -(-width // self.width)
+
+    def tiles(self, product: ConvProduct) -> tuple[int, int]:
+        down, across = self.strips(product)
+        return -(-product.image[0] * down * across // self.strip_lanes), -(-quads(product.channels) // self.texels)
+
+
+def applies(product: Product) -> bool:
+    if not isinstance(product, ConvProduct) or product.groups > 1:
+        return False
+    window = product.window
+    return window.kernel == (3, 3) and window.strides == window.dilations == (1, 1)
+
+
+@dataclass(frozen=True)
+class Winograd(TunedKernel):
+    """The weights are [point, column of the window, input channel, output channel]."""
+
+    product: ConvProduct
+    strips: Strips
+
+    @property
+    def problem(self) -> str:
+        return self.product.problem
+
+    @property
+    def input_axes(self) -> tuple[int | None, ...]:
+        return 1, 3
+
+    @property
+    def output_axis(self) -> int:
+        return 1
+
+    @property
+    def flops(self) -> int:
+        return self.product.sizes.flops
+
+    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
+        (x, weights), product, strips = inputs, self.product, self.strips
+        batch, channels = product.image[:2]
+        (height, width), (down, across) = product.window.output, strips.strips(product)
+        strip_tiles, texel_tiles = strips.tiles(product)
+        depth, texels = quads(channels), quads(product.channels)
+
+        def masked(channel: Expr, value: Expr, wanted: Expr | bool = True) -> Expr:
+            return select(shader.lowering.below(channel, channels, varies=False) & wanted, value, 0.0)
+
+        def load_x(image: Expr, quad: Expr, row: Expr, column: Expr) -> list[Expr]:
+            source = [at - before for at, before in zip((row, column), product.window.before)]
+            within = inside(source, x.shape[2:])
+            return [masked(quad * 4 + lane, x[(image, quad * 4 + lane, *source)], within) for lane in range(4)]
+
+        def load_weight(point: Expr, tap: Expr, channel: Expr, texel: Expr) -> list[Expr]:
+            return [masked(channel, weights[point, tap, channel, texel * 4 + lane]) for lane in range(4)]
+
+        staged_x, staged_weights = strips.staged_texels
+        columns = strips.depth * strips.strip_lanes * (strips.width + 2)
+        shader.sizes(IMAGES=batch, HEIGHT=height, WIDTH=width, DOWN=down, ACROSS=across, QUADS=depth, TEXELS=texels)
+        shader.sizes(STRIP_TILES=strip_tiles, TEXEL_TILES=texel_tiles)
+        shader.constants(
+            STRIP_HEIGHT=strips.height,
+            STRIP_WIDTH=strips.width,
+            SPAN=strips.width + 2,
+            POINTS=strips.points,
+            TEXELS_EACH=strips.texels_each,
+            STRIP_LANES=strips.strip_lanes,
+            TEXEL_LANES=strips.texel_lanes,
+            DEPTH=strips.depth,
+            GROUP=strips.invocations,
+            X_LOADS=-(-columns // strips.invocations),
+            WEIGHT_LOADS=-(-staged_weights // strips.invocations),
+            STAGED_X=staged_x,
+            HALF=(half := shader.use_half_arithmetic(True)),
+            SHARED=strips.shared_bytes(half) // (8 if half else 16),
+        )
+        region = {"row": down * strips.height + 2, "column": across * strips.width + 2}
+        shader.accessor("load_x", {"image": batch, "quad": depth, **region}, load_x)
+        shader.accessor("load_weight", {"point": strips.points, "tap": 3, "k": 4 * depth, "texel": texels}, load_weight)
+        shader.epilogue({"image": batch, "texel": texels, "y": height, "x": width}, lambda *position: position)
+        return Kernel(
+            (shader.source(shader.template("winograd")),), strip_tiles * texel_tiles, name=f"winograd {strips}"
+        )
+
+
+def multiply(product: ConvProduct, x: Tensor, weights: Tensor, strips: Strips) -> Tensor:
+    """`weights` are as a `ConvProduct` has them."""
+    factors = constant(_WEIGHT_TRANSFORMS[strips.height], np.float32)
+
+    def transformed(point: Expr, tap: Expr, channel: Expr, column: Expr) -> Expr:
+        top, middle, bottom = (factors[point, row] * weights[0, 3 * row + tap, channel, column] for row in range(3))
+        return top + middle + bottom
+
+    prepared = compute((strips.points, 3, *weights.shape[2:]), np.float32, transformed)
+    return tuned(Winograd(product, strips), (x, prepared), product.shape, x.dtype)
