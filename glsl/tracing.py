@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from texelrt.glsl.errors import InputError, TexelError, UnsupportedError
+from texelrt.glsl.errors import InputError, LimitError, TexelError, UnsupportedError
 from texelrt.glsl.kinds import Array
 from texelrt.glsl.target import Target
 
@@ -69,6 +69,11 @@ class Trace:
     def choose(self, problem: str, candidates: Callable[[], Sequence[Choice]], default: Choice) -> Choice:
         """The kernel parameters to use for `problem`: `default`, unless tuning found a better candidate."""
         return default
+
+    def check_trips(self, trips: int) -> None:
+        """Loops unroll, so each trip costs planning time and memory."""
+        if trips > self.loop_trips:
+            raise LimitError(f"it would loop more than the limit of {self.loop_trips} times (loop_trips)")
 
     @contextmanager
     def holding(self, values: Callable[[], Any]) -> Iterator[None]:
