@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from texelrt.glsl.algebra import call, inside, select
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.reduce import reduce, total
 from texelrt.glsl.tensor import Tensor, apply, broadcast_shapes, compute
+from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axes_in, axis_of, require
 from texelrt.ops.reductions import mapped, mean, retyped, sum_of_squares, widened
 from texelrt.ops.registry import Ints, operator
@@ -152,11 +153,7 @@ def divided_unless_zero(x: Tensor, norm: Tensor) -> Tensor:
     return apply(lambda value, divisor: select(divisor.eq(0.0), value, value / divisor), x, norm)
 
 
-def _refuses_order(attributes: Mapping[str, Any]) -> str | None:
-    return None if attributes.get("p", 2) in (1, 2) else "p must be 1 or 2"
-
-
-@operator("LpNormalization", refuses=_refuses_order)
+@operator("LpNormalization", refuses=refuses_other_than(p=(1, 2)))
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     values, axes = widened(x), [axis_of(axis, x.rank)]
     norm = reduce(mapped("abs", values), "add", axes) if p == 1 else mapped("sqrt", sum_of_squares(values, axes))

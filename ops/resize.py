@@ -6,11 +6,11 @@ is not exact, and would break ties the wrong way.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, floor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,16 +20,17 @@ from texelrt.glsl.expr import Expr
 from texelrt.glsl.kinds import INDEX, Array, integer_range, is_float
 from texelrt.glsl.reduce import reduce, total
 from texelrt.glsl.tensor import Tensor, apply, checked_shape, compute, constant
+from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axes_in, require
 from texelrt.ops.reductions import retyped, widened
 from texelrt.ops.registry import Host, Ints, operator
 
 _CROP = "tf_crop_and_resize"
-_CHOICES = {
-    "mode": ("nearest", "linear", "bilinear", "cubic"),
-    "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
-    "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-    "coordinate_transformation_mode": (
+_refuses = refuses_other_than(
+    mode=("nearest", "linear", "bilinear", "cubic"),
+    nearest_mode=("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
+    coordinate_transformation_mode=(
         "half_pixel",
         "half_pixel_symmetric",
         "pytorch_half_pixel",
@@ -38,7 +39,7 @@ _CHOICES = {
         "tf_half_pixel_for_nn",
         _CROP,
     ),
-}
+)
 
 
 class _Stretch(NamedTuple):
@@ -56,11 +57,6 @@ class _Filter:
     cubic_a: float
     antialias: bool
     exclude_outside: bool
-
-
-def _refuses(attributes: Mapping[str, Any]) -> str | None:
-    unknown = [name for name, choices in _CHOICES.items() if attributes.get(name, choices[0]) not in choices]
-    return f"{unknown[0]} cannot be {attributes[unknown[0]]!r}" if unknown else None
 
 
 def _stretches(
@@ -137,7 +133,7 @@ def _nearest_indices(whole: Tensor, fraction: Tensor, size: int, rounding: str) 
 def _taken(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """Repeating or skipping evenly needs no table, and so folds into whatever reads the result."""
 
-    def moved(source: Any) -> Tensor:
+    def moved(source: Callable[[Expr], Expr]) -> Tensor:
         shape = views.replace(x.shape, axis, indices.size)
         return compute(shape, x.dtype, lambda *at: x[views.replace(at, axis, source(at[axis]))])
 
