@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from harness import check_node, normal
+from hypothesis import given
+from hypothesis import strategies as st
+
+
+@st.composite
+def windows(draw):
+    """An input and attributes that fit it."""
+    rank = draw(st.integers(1, 3))
+    kernel, strides, dilations = (
+        draw(st.lists(st.integers(1, top), min_size=rank, max_size=rank)) for top in (3, 3, 2)
+    )
+    image = [(size - 1) * dilation + draw(st.integers(2, 5)) for size, dilation in zip(kernel, dilations)]
+    pads = [draw(st.integers(0, size - 1)) for size in kernel * 2]
+    x = normal(draw(st.integers(1, 2)), draw(st.integers(1, 6)), *image)
+    return x, {
+        "kernel_shape": kernel,
+        "strides": strides,
+        "dilations": dilations,
+        "pads": pads,
+        "ceil_mode": draw(st.integers(0, 1)),
+    }
+
+
+@given(windows(), st.integers(0, 1))
+def test_generated_max_pool_with_ties(window, storage_order):
+    x, attributes = window
+    check_node("MaxPool", [x.round() - 5], outputs=2, storage_order=storage_order, **attributes)
+
+
+@given(windows(), st.integers(0, 1))
+def test_generated_average_pool(window, count_include_pad):
+    x, attributes = window
+    check_node("AveragePool", [x], count_include_pad=count_include_pad, **attributes)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_lp_pool(p):
+    check_node("LpPool", [normal(1, 3, 6, 7)], p=p, kernel_shape=[2, 3], strides=[2, 1], pads=[1, 0, 0, 2])
+
+
+@pytest.mark.parametrize(("name", "auto_pad"), [("MaxPool", "SAME_LOWER"), ("AveragePool", "SAME_UPPER")])
+def test_auto_pad(name, auto_pad):
+    check_node(name, [normal(1, 5, 7, 6)], kernel_shape=[2, 3], strides=[2, 2], auto_pad=auto_pad)
+
+
+def test_padding_never_wins_among_integers():
+    check_node("MaxPool", [(normal(1, 2, 5) * 9 - 90).astype(np.int8)], kernel_shape=[3], pads=[1, 1])
+
+
+@pytest.mark.parametrize("name", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
+def test_global_pools(name):
+    check_node(name, [normal(2, 5, 7, 3)])
