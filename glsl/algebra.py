@@ -9,7 +9,7 @@ import numpy as np
 
 from texelrt.glsl import index
 from texelrt.glsl.expr import Expr, Operand, const, node
-from texelrt.glsl.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, INT, LONG, UINT, ULONG, Kind
+from texelrt.glsl.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, Kind
 from texelrt.glsl.primitives import PRIMITIVES
 
 TRUE, FALSE = const(1, BOOL), const(0, BOOL)
@@ -38,8 +38,8 @@ def cast(operand: Operand, kind: Kind) -> Expr:
     if kind is BOOL:
         return call("not", call("equal", x, 0))
     if x.op == "const" and (kind is FLOAT or x.kind is not FLOAT):
-        lo, hi = DEVICE_RANGES[kind]
-        return const((x.value - lo) % (hi - lo + 1) + lo if kind in (INT, UINT) else x.value, kind)
+        lo, hi = _WIDEST.get(kind) or DEVICE_RANGES[kind]
+        return const(x.value if kind in (INDEX, FLOAT) else (x.value - lo) % (hi - lo + 1) + lo, kind)
     if kind is FLOAT:
         return node("cast", kind, (x,))
     if x.kind is FLOAT:

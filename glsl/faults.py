@@ -10,10 +10,23 @@ from texelrt.glsl import algebra
 from texelrt.glsl import tensor as tensors
 from texelrt.glsl.errors import InputError, LimitError, TexelError
 from texelrt.glsl.expr import Expr, node, postorder
-from texelrt.glsl.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, SENTINEL, ULONG, Kind, kind_of
+from texelrt.glsl.kinds import (
+    BOOL,
+    DEVICE_RANGES,
+    FLOAT,
+    INDEX,
+    LONG,
+    SENTINEL,
+    ULONG,
+    Kind,
+    Shape,
+    is_numeric,
+    kind_of,
+)
 from texelrt.glsl.tracing import Check, FeedRange, current
 
 _TOO_WIDE = "a 64-bit integer does not fit the 32 bits that it has on the GPU"
+_CHECKING = "a check of 64-bit integers"  # as the origin, it keeps a check from being checked in turn
 _GROWING = ("add", "sub", "mul", "pow", "shift_left")
 
 
@@ -49,16 +62,30 @@ def _saturated(x: Expr) -> Expr:
     return (x >= hi) | (x <= lo) if lo else x >= hi
 
 
+def _fail_if_too_wide(shape: Shape, failed: Expr, origin: str) -> None:
+    trace = current()
+    outer, trace.origin = trace.origin, _CHECKING
+    try:
+        check = tensors.define(shape, np.dtype(np.bool_), failed)
+        check.origin = trace.origin = origin
+        fail_if(check, _TOO_WIDE, LimitError)
+    finally:
+        trace.origin = outer
+
+
 def guard_output(tensor: tensors.Tensor) -> None:
-    """A sentinel that saturated on upload must not come back as another number."""
-    if not tensor.constant and _is_wide(kind_of(tensor.dtype), *tensor.bounds):
-        fail_if(tensors.apply(_saturated, tensor, dtype=np.bool_), _TOO_WIDE, LimitError)
+    """A sentinel that saturated on upload must not come back to the host as another number."""
+    if not tensor.constant and is_numeric(tensor.dtype) and _is_wide(kind_of(tensor.dtype), *tensor.bounds):
+        _fail_if_too_wide(tensor.shape, _saturated(tensor[tensors.axes_of(tensor.shape)]), tensor.origin)
 
 
 def guard_wide_integers(tensor: tensors.Tensor) -> None:
-    """Check each 64-bit operation in `tensor` whose bounds do not prove that it fits in 32 bits."""
+    """Check each 64-bit operation in `tensor` whose bounds do not prove that it fits in 32 bits.
+
+    A sentinel may be moved, compared and used as a bound. Any other use of one is a fault.
+    """
     assert tensor.body is not None
-    if not any(item.kind in (LONG, ULONG) for item in tensor.nodes) or current().origin.endswith(_TOO_WIDE):
+    if not any(item.kind in (LONG, ULONG) for item in tensor.nodes) or current().origin == _CHECKING:
         return
     faults: dict[Expr, Expr] = {}
     sentinels: set[Expr] = set()  # nodes that may hold a saturated constant
@@ -68,25 +95,36 @@ def guard_wide_integers(tensor: tensors.Tensor) -> None:
             fault = faults[test] | algebra.select(test, faults[a], faults[b])
         else:
             fault = reduce(Expr.__or__, [faults[arg] for arg in item.args], algebra.FALSE)
-        if item.op == "reduce" and fault is not algebra.FALSE:
-            fault = node("reduce", BOOL, (item.args[0], fault), "max")
         wide = _is_wide(item.kind, item.lo, item.hi)
         carried = [arg for arg in item.args if arg in sentinels]
-        if item.op in ("load", "const") or (item.value if item.op == "reduce" else item.op) in ("select", "min", "max"):
-            if wide and (carried or (item.op in ("load", "const") and max(-item.lo, item.hi) >= SENTINEL)):
+        overflowed = algebra.FALSE
+        if item.op in ("load", "const"):
+            if wide and max(-item.lo, item.hi) >= SENTINEL:
                 sentinels.add(item)
-        elif item.kind not in (BOOL, INDEX):
-            fault = reduce(Expr.__or__, map(_saturated, carried), fault | _overflowed(item) if wide else fault)
-        faults[item] = fault
+            elif wide and item.op == "const":
+                raise LimitError(f"the constant {item.value} does not fit the 32 bits that integers have on the GPU")
+        elif (item.value if item.op == "reduce" else item.op) in ("select", "min", "max"):
+            if wide and carried:
+                sentinels.add(item)
+        elif item.kind is BOOL:
+            if carried and _may_tie(*item.args):
+                fault |= _saturated(carried[0]) & item.args[0].eq(item.args[1])
+        elif item.kind is not INDEX:
+            fault = reduce(Expr.__or__, map(_saturated, carried), fault)
+            overflowed = _overflowed(item) if wide else overflowed
+        if item.op == "reduce" and fault.loops & item.args[0].loops:
+            fault = node("reduce", BOOL, (item.args[0], fault), "max")
+        faults[item] = fault | overflowed
     if tensor.body in sentinels:
         tensor.bounds = tensor.body.lo, tensor.body.hi
     if faults[tensor.body] is not algebra.FALSE:
-        trace = current()
-        origin = trace.origin
-        trace.origin = f"{origin}: {_TOO_WIDE}"  # also tells the call above not to check the check
-        failed = tensors.define(tensor.shape, np.dtype(np.bool_), faults[tensor.body])
-        trace.origin = origin
-        fail_if(failed, _TOO_WIDE, LimitError)
+        _fail_if_too_wide(tensor.shape, faults[tensor.body], current().origin)
+
+
+def _may_tie(a: Expr, b: Expr) -> bool:
+    """Whether both can reach the same end of the 32-bit range, where different numbers would compare as equal."""
+    lo, hi = DEVICE_RANGES[a.kind]
+    return min(a.hi, b.hi) >= hi or max(a.lo, b.lo) <= lo < 0
 
 
 def _overflowed(item: Expr) -> Expr:
@@ -94,11 +132,11 @@ def _overflowed(item: Expr) -> Expr:
     floats = [arg.to(FLOAT) for arg in item.args]
     if item.op == "cast" and item.args[0].kind is FLOAT:
         lo, hi = DEVICE_RANGES[item.kind]
-        return (floats[0] >= float(hi + 1)) | (floats[0] < float(lo) if lo else floats[0] <= -1.0)
+        return ~((floats[0] < float(hi + 1)) & (floats[0] >= float(lo) if lo else floats[0] > -1.0))
     if item.op == "reduce":
         exact = node("reduce", FLOAT, (item.args[0], floats[1]), item.value)
     elif item.op == "shift_left":
-        exact = floats[0] * algebra.call("pow", 2.0, algebra.minimum(floats[1], 64.0))
+        exact = floats[0] * algebra.select(floats[1] < 0, 0, algebra.call("pow", 2.0, algebra.minimum(floats[1], 63.0)))
     elif item.op in _GROWING or item.op == "abs":
         exact = algebra.call(item.op, *floats)
     elif item.op == "cast":

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from functools import cache, partial
-from math import inf, isinf, isnan, nan
+from math import inf, isinf, isnan, log2, nan
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from texelrt.glsl.algebra import call, clamp, select
+from texelrt.glsl.algebra import call, maximum, minimum, select
+from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.expr import Expr, const
-from texelrt.glsl.kinds import FLOAT, UINT, Array, DType, is_float
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.kinds import FLOAT, UINT, Array, DType, integer_range, is_float, is_numeric
+from texelrt.glsl.tensor import Tensor, apply, constant
 from texelrt.ops.common import element_type, on_host, require
 from texelrt.ops.registry import operator
 
@@ -62,14 +63,18 @@ def _to_power_of_two(x: Expr, saturate: bool, round_mode: str) -> Expr:
     """float8e8m0 is an exponent alone, from 2^-127 to 2^127."""
     require(round_mode in ("up", "down", "nearest"), f"round_mode must be up, down or nearest, not {round_mode!r}")
     bits = call("float_bits", x) & 0x7FFFFFFF
-    exponent = (bits + {"up": 0x7FFFFF, "nearest": 0x400000, "down": 0}[round_mode]) >> _MANTISSA_BITS
-    fitted = clamp(exponent, 0, 254)
-    value = call("bits_float", select(fitted.eq(0), 0x400000, fitted << _MANTISSA_BITS))
-    return select(call("is_nan", x) if saturate else (exponent > 254) | bits.eq(0), nan, value)
+    # The two least powers, 2^-127 and 2^-126, lie half as far apart in bits as the others.
+    spaced = select(bits < 0x800000, (maximum(bits, 0x400000) - 0x400000) * 2, bits)
+    exponent = (spaced + {"up": 0x7FFFFF, "nearest": 0x400000, "down": 0}[round_mode]) >> _MANTISSA_BITS
+    value = call("bits_float", maximum(minimum(exponent, 254) << _MANTISSA_BITS, 0x400000))
+    return select(call("is_nan", x) if saturate else (exponent > 254) | (bits < 0x400000), nan, value)
 
 
 def converted(x: Expr, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Expr:
-    """One element rounded to the float type `dtype`. Integers are left to `compute`, which wraps them."""
+    """One element rounded to `dtype`. Truncating and wrapping to an integer type are left to `compute`."""
+    if x.kind is FLOAT and not is_float(dtype) and _width(dtype) < 8:
+        lo, hi = integer_range(dtype)  # outside them the result is undefined, and ONNX's reference gives zero
+        return select((x > lo - 1) & (x < hi + 1), x, 0)
     if not is_float(dtype) or dtype.itemsize >= 4:
         return x
     x = x.to(FLOAT)
@@ -122,3 +127,51 @@ def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") ->
 @operator("CastLike", 15)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return cast(x, like.dtype, bool(saturate), round_mode)
+
+
+def _width(dtype: DType) -> int:
+    if dtype.kind in "bc":
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
+
+
+def _encoded(x: Expr, dtype: DType) -> Expr:
+    """The bits of an element, as an integer."""
+    if not is_float(dtype):
+        return x
+    bits, width = call("float_bits", converted(x, dtype, saturate=False)), _width(dtype)
+    if dtype.name in ("float32", "bfloat16", "float8_e8m0fnu"):
+        return bits >> (_MANTISSA_BITS if width == 8 else 32 - width)
+    form, size = _format_of(dtype), call("bits_float", bits & 0x7FFFFFFF)
+    step, dropped = form.least_normal / 2**form.mantissa_bits, _MANTISSA_BITS - form.mantissa_bits
+    rebias = 126 + int(log2(form.least_normal))
+    normal = ((bits & 0x7FFFFFFF) >> dropped) - (rebias << form.mantissa_bits)
+    code = select(size < form.least_normal, (size * (1 / step)).to(UINT), normal)
+    if isinf(form.overflow):  # as in float32, infinities and NaNs have the greatest exponent
+        special = ((bits >> dropped) | (1 << width) - (1 << form.mantissa_bits)) & (1 << width - 1) - 1
+    else:
+        special = _unsigned(int(np.array(form.of_nan, dtype).view(np.uint8)))
+    return select(size <= form.largest, code, special) | (bits >> 31 << width - 1)
+
+
+def _decoded(code: Expr, dtype: DType) -> Expr:
+    if not is_float(dtype):
+        return code
+    width = _width(dtype)
+    if dtype.name in ("float32", "bfloat16"):
+        return call("bits_float", code.to(UINT) << 32 - width)
+    every_value = np.arange(2**width, dtype=f"u{dtype.itemsize}").view(dtype)
+    return constant(every_value)[code & 2**width - 1]
+
+
+@operator("BitCast", 26)
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    target = element_type(to)
+    require(not target.hasobject and _width(target) == _width(x.dtype), f"{x.dtype} and {target} differ in width")
+    if target == x.dtype:
+        return x
+    if any(each == np.float64 or not is_numeric(each) for each in (x.dtype, target)):
+        if not x.constant:
+            raise UnsupportedError(f"the GPU does not hold the 64 bits that {x.dtype} to {target} needs")
+        return constant(x.numpy().copy().view(target))
+    return apply(lambda value: _decoded(_encoded(value, x.dtype), target), x, dtype=target)

@@ -25,10 +25,11 @@ int shift_left(int a, int b) { return int(shift_left(uint(a), uint(b))); }
 uint shift_right(uint a, uint b) { return b > 31u ? 0u : a >> (b & 31u); }
 int shift_right(int a, int b) { return a >> min(uint(b), 31u); }
 
+// A fixed count unrolls, so it takes none of the trips that llvmpipe allows an invocation.
 uint integer_power(uint base, uint exponent) {
     uint result = 1u;
-    for (; exponent != 0u; exponent >>= 1) {
-        if ((exponent & 1u) != 0u) result *= base;
+    for (int bit = 0; bit < 32; bit++) {
+        result *= ((exponent >> bit) & 1u) != 0u ? base : 1u;
         base *= base;
     }
     return result;
