@@ -78,15 +78,21 @@ def _flipped(x: Tensor) -> Tensor:
     return compute(x.shape, x.dtype, lambda i, at, j: x[i, x.shape[1] - 1 - at, j])
 
 
-def _register(name: str, since: int, combine: Combine) -> None:
-    scan = _Scan(lambda x: _running(x, combine), lambda a, b: call(combine, a, b))
+def _arithmetic(combine: Combine) -> _Scan:
+    return _Scan(lambda x: _running(x, combine), lambda a, b: call(combine, a, b))
 
+
+def running_sum(x: Tensor, axis: int) -> Tensor:
+    return views.reshape(_scanned(_around(x, axis), _arithmetic("add")), x.shape)
+
+
+def _register(name: str, since: int, combine: Combine) -> None:
     @operator(name, since)
     def run(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         rows = _flipped(_around(x, axis)) if reverse else _around(x, axis)
         if exclusive:
             rows = views.pad(rows, (0, 1, 0), (0, -1, 0), int(combine == "mul"))
-        result = _scanned(rows, scan)
+        result = _scanned(rows, _arithmetic(combine))
         return views.reshape(_flipped(result) if reverse else result, x.shape)
 
 

@@ -29,7 +29,7 @@ class _Phases(NamedTuple):
     taps: int
     dilation: int
     first: int  # the first stride of the uncropped output that is computed
-    count: int
+    length: int
 
     @property
     def reach(self) -> int:
@@ -96,8 +96,8 @@ def conv_transpose(
     if 0 in shape:
         return views.full(shape, 0, x.dtype)
     axes = list(map(_phases, window.kernel, window.strides, window.dilations, window.before, window.output))
-    taps, spreads, _, counts = zip(*axes)
-    ordinary = Window(taps, (1,) * len(axes), spreads, tuple(axis.reach - axis.first for axis in axes), counts)
+    taps, spreads, _, lengths = zip(*axes)
+    ordinary = Window(taps, (1,) * len(axes), spreads, tuple(axis.reach - axis.first for axis in axes), lengths)
     phased = linalg.conv(x, _phase_weights(w, window, axes, group), ordinary, group)
     if b is not None:
         plain, channels = phased, (group, prod(window.strides), width)

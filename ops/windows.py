@@ -45,7 +45,7 @@ def sliding_window(
             start = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
             end = padding - start
         room = size + start + end - reach
-        count = (-(-room // stride) if ceil_mode else room // stride) + 1
+        count = (-(-room // stride) if ceil_mode and auto_pad != "VALID" else room // stride) + 1
         if ceil_mode and (count - 1) * stride >= size + start:
             count -= 1  # a window may not start in the padding at the end
         require(count > 0 or size == 0, f"a window of {reach} does not fit an axis of {size + start + end}")

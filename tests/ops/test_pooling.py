@@ -53,3 +53,8 @@ def test_padding_never_wins_among_integers():
 @pytest.mark.parametrize("name", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 def test_global_pools(name):
     check_node(name, [normal(2, 5, 7, 3)])
+
+
+def test_valid_padding_keeps_windows_inside_even_with_ceil_mode():
+    x = np.float32([[[1, 2, 3, 4, 5]]])
+    check_node("MaxPool", [x], kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1, expected=[x[..., 1::2]])
