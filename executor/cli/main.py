@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from texelrt.cli import demo, devices, run
+from texelrt.cli import demo, devices, export, inspect, run, serve, verify
 from texelrt.cli.console import report
 from texelrt.glsl.errors import TexelError
 
@@ -19,6 +19,10 @@ COMMANDS = (
     demo,
     devices,
     run,
+    serve,
+    export,
+    inspect,
+    verify,
 )
 
 
