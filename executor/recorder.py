@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from texelrt.glsl.faults import guard_output
-from texelrt.glsl.kinds import Array, is_float, is_numeric
+from texelrt.glsl.kinds import Array, is_float
 from texelrt.glsl.tensor import Tensor, ancestors, constant, placeholder
 from texelrt.glsl.tracing import Choice, HostFunction, Trace
 from texelrt.glsl.views import concat
@@ -19,6 +20,8 @@ from texelrt.planner import Planner
 from texelrt.run import RANDOM_KEY, Run
 
 _SHAPE_SIZED = 64
+_DEEPEST_SHAPE_ARITHMETIC = 32
+_LONGEST_VIEW_CHAIN = 4
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -43,6 +46,7 @@ class Recorder(Trace):
     _random_key: Tensor | None = None
     _resident: dict[Tensor, Stored] = field(default_factory=dict)
     _known: dict[Tensor, Array] = field(default_factory=dict)
+    _depths: dict[Tensor, float] = field(default_factory=dict)  # of shape arithmetic; infinite for anything else
 
     def read(self, tensor: Tensor) -> Array:
         if tensor.constant:
@@ -54,6 +58,7 @@ class Recorder(Trace):
     def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
         if all(tensor.constant for tensor in inputs):
             return [constant(array) for array in function(*[tensor.numpy() for tensor in inputs])]
+        _guard(inputs)
         prefix = f"the result of {self.origin} ({self._cuts})"
         arrays = self._cut(inputs, HostCall(function, prefix, self.origin))
         return [described(f"{prefix}[{number}]", array) for number, array in enumerate(arrays)]
@@ -70,14 +75,12 @@ class Recorder(Trace):
     def finish(self, outputs: Sequence[Value]) -> list[Any]:
         """Plan and run the last segment."""
         with self.active():
-            for tensor in tensors_in(outputs):
-                if is_numeric(tensor.dtype):
-                    guard_output(tensor)
+            _guard(outputs)
             segment = self._plan(outputs, [], lambda tensor: not self.run.on_device and _is_on_host(tensor))
             return self._run(segment)
 
     def _cut(self, asked: Sequence[Tensor], host_call: HostCall | None) -> list[Any]:
-        on_host = _is_on_host if host_call else _is_shape_arithmetic
+        on_host = _is_on_host if host_call else self._is_shape_arithmetic
         needs_device = not all(map(on_host, asked))
         kept = self._to_keep() if needs_device else []
         if self._cuts < len(self.run.path):
@@ -90,20 +93,40 @@ class Recorder(Trace):
         if segment.carried is not None:
             self._resident = dict(zip(kept, segment.carried, strict=True))
             self.checks.clear()
-            self.feed_ranges.clear()
+        self.feed_ranges.clear()
         return answer
 
     def _to_keep(self) -> list[Tensor]:
         """The live values, or for a view what it reads. Anything else that is needed later is computed again."""
-        live = list(tensors_in([self.live_values(), [values() for values in self.held]]))
+        live = tensors_in([self.live_values(), [values() for values in self.held]])
+        stored = dict.fromkeys(map(self._behind_views, live))
+        return [tensor for tensor in stored if not tensor.constant and tensor.name is None]
 
-        def is_transparent(tensor: Tensor) -> bool:
-            return tensor.is_view and not tensor.constant and tensor not in self._resident
+    def _behind_views(self, tensor: Tensor) -> Tensor:
+        """Joins and long chains are stored, or the state of a loop would drag all its past along."""
+        source = tensor
+        for _ in range(_LONGEST_VIEW_CHAIN):
+            if (
+                source in self._resident
+                or not source.is_view
+                or len(source.inputs) != 1
+                or source.inputs[0].targets > 1
+            ):
+                return source
+            source = source.inputs[0]
+        return tensor
 
-        found = ancestors(live, is_transparent)
-        return [
-            tensor for tensor in found if not (is_transparent(tensor) or tensor.constant or tensor.name is not None)
-        ]
+    def _is_shape_arithmetic(self, tensor: Tensor) -> bool:
+        """Whether it comes from a few integer feeds alone, so that asking the device would only cost a round trip."""
+        depths = self._depths
+        for each in ancestors([tensor], lambda each: not (each in depths or each.constant) and _is_shape_sized(each)):
+            if each.constant:
+                depths[each] = 0
+            elif each not in depths:
+                depths[each] = (
+                    1 + max(map(depths.__getitem__, each.inputs), default=0) if _is_shape_sized(each) else inf
+                )
+        return _is_on_host(tensor) or depths[tensor] <= _DEEPEST_SHAPE_ARITHMETIC
 
     def _plan(self, values: Sequence[Value], kept: Sequence[Tensor], on_host: Callable[[Tensor], bool]) -> Segment:
         outputs = [tensor for tensor in dict.fromkeys(tensors_in(values)) if tensor.size and not on_host(tensor)]
@@ -116,11 +139,11 @@ class Recorder(Trace):
             return None if value is None else stored.get(value) or _on_host(value)
 
         segment.results = [result(value) for value in values]
-        segment.feed_ranges = tuple(dict.fromkeys(self.feed_ranges))
         return segment
 
     def _run(self, segment: Segment) -> list[Any]:
         """It joins the plan first, so that a fault in these feeds does not throw the planning away."""
+        segment.feed_ranges = tuple(dict.fromkeys(self.feed_ranges))
         if self.run.path:
             previous = self.run.path[-1]
             assert previous.segment.continuations is not None
@@ -145,14 +168,11 @@ def _is_on_host(tensor: Tensor) -> bool:
     return tensor.constant or (tensor.name is not None and not tensor.on_device)
 
 
-def _is_shape_arithmetic(tensor: Tensor) -> bool:
-    """Whether it comes from a few integer feeds alone, so that asking the device would only cost a round trip."""
+def _is_shape_sized(tensor: Tensor) -> bool:
+    is_data = tensor.name is not None and (is_float(tensor.dtype) or tensor.name == RANDOM_KEY or tensor.on_device)
+    return tensor.size <= _SHAPE_SIZED and tensor.kernel is None and not is_data
 
-    def is_small(each: Tensor) -> bool:
-        small = each.size <= _SHAPE_SIZED and each.kernel is None and not each.on_device
-        return small and not (each.name is not None and (is_float(each.dtype) or each.name == RANDOM_KEY))
 
-    sources = ancestors([tensor], lambda each: not each.constant and is_small(each))
-    return _is_on_host(tensor) or (
-        len(sources) <= _SHAPE_SIZED and all(each.constant or is_small(each) for each in sources)
-    )
+def _guard(leaving: Sequence[Value]) -> None:
+    for tensor in tensors_in(leaving):
+        guard_output(tensor)

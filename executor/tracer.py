@@ -40,12 +40,10 @@ class Constants:
 class _Frame:
     """One walk of one graph."""
 
-    values: dict[str, Value]
+    values: dict[str, Value]  # those that are still to be read
     outer: _Frame | None  # whose names it may capture
     attributes: Mapping[str, Any]  # of the function call that it is in
     label: str  # of that call
-    last_reader: dict[str, int] = field(default_factory=dict)
-    position: int = 0
 
     def lookup(self, name: str) -> Value:
         frame: _Frame | None = self
@@ -68,12 +66,29 @@ class _Subgraph:
     def output_types(self) -> Sequence[tuple[DType | None, Sequence[int | str | None] | None]]:
         return [(info.type.dtype, info.type.shape) for info in self.graph.outputs]
 
+    def inputs_behind(self, output: int) -> set[int]:
+        read = _last_readers(self.graph, [self.graph.outputs[output].name])[1]
+        return {position for position, info in enumerate(self.graph.inputs) if info.name in read}
+
 
 def _names_read(node: Node) -> Iterator[str]:
     yield from node.inputs
     for value in node.attributes.values():
         if isinstance(value, Graph):
             yield from value.captured
+
+
+def _last_readers(graph: Graph, outputs: Sequence[str]) -> tuple[list[int], dict[str, int]]:
+    """The positions of the nodes that `outputs` need, and for each name that of the last to read it."""
+    last_reader = dict.fromkeys(outputs, len(graph.nodes))
+    needed = []
+    for position in reversed(range(len(graph.nodes))):
+        node = graph.nodes[position]
+        if any(name and name in last_reader for name in node.outputs):
+            needed.append(position)
+            for name in _names_read(node):
+                last_reader.setdefault(name, position)
+    return needed[::-1], last_reader
 
 
 @dataclass
@@ -95,33 +110,26 @@ class Tracer:
 
     def live_values(self) -> list[Value]:
         """What the nodes still to be traced will read."""
-        return [
-            value
-            for frame in self._frames
-            for name, value in frame.values.items()
-            if frame.last_reader.get(name, -1) >= frame.position
-        ]
+        return [value for frame in self._frames for value in frame.values.values()]
 
     def _walk(self, graph: Graph, frame: _Frame, outputs: Sequence[str]) -> list[Value]:
         if len(self._frames) > self.limits.depth:
             raise LimitError(f"subgraphs and functions nest deeper than the limit of {self.limits.depth} (depth)")
-        last_reader = frame.last_reader = dict.fromkeys(outputs, len(graph.nodes))
-        needed = []
-        for position in reversed(range(len(graph.nodes))):
-            node = graph.nodes[position]
-            if any(name and name in last_reader for name in node.outputs):
-                needed.append(position)
-                for name in _names_read(node):
-                    last_reader.setdefault(name, position)
+        needed, last_reader = _last_readers(graph, outputs)
+        values = frame.values = {name: value for name, value in frame.values.items() if name in last_reader}
         for name, array in graph.initializers.items():
-            if name in last_reader and name not in frame.values:
-                frame.values[name] = self.constants.tensor(array, f"initializer {name!r}")
+            if name in last_reader and name not in values:
+                values[name] = self.constants.tensor(array, f"initializer {name!r}")
         self._frames.append(frame)
         outer_origin = self.trace.origin
         try:
-            for frame.position in reversed(needed):
-                node = graph.nodes[frame.position]
-                frame.values.update((name, value) for name, value in zip(node.outputs, self._node(node, frame)) if name)
+            for position in needed:
+                node = graph.nodes[position]
+                results = zip(node.outputs, self._node(node, frame))
+                values.update((name, value) for name, value in results if name and name in last_reader)
+                for name in _names_read(node):
+                    if last_reader[name] == position:
+                        values.pop(name, None)
         finally:
             self._frames.pop()
             self.trace.origin = outer_origin
@@ -171,7 +179,7 @@ class Tracer:
         for name in IGNORED_ATTRIBUTES:
             keywords.pop(name, None)
         if "opset" in operator.parameters:
-            keywords["opset"] = node.opset
+            keywords.setdefault("opset", node.opset)  # QLinearSoftmax has an attribute of this name
         if "output_count" in operator.parameters:
             keywords["output_count"] = len(node.outputs)
         result = operator.function(*arguments, **keywords)

@@ -44,7 +44,7 @@ class Trace:
     target: Target = field(default_factory=Target)
     tensor_elements: int = 2**31 - 1
     host_bytes: int = 2**33
-    loop_trips: int = 100_000
+    loop_trips: int = 10_000
     shapes_vary: bool = False  # whether this session has already run other shapes
     origin: str = ""  # the label of the node being traced
     loop_depth: int = 0

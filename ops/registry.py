@@ -44,6 +44,9 @@ class Subgraph(Protocol):
     def output_types(self) -> Sequence[tuple[DType | None, Sequence[int | str | None] | None]]:
         """Each output's declared element type and shape."""
 
+    def inputs_behind(self, output: int) -> set[int]:
+        """The positions of the inputs that an output is computed from."""
+
 
 @dataclass(frozen=True)
 class Operator:
