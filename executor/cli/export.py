@@ -1,0 +1,86 @@
+"""`texelrt export`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from texelrt.cli.arguments import Commands, add_command, numbers, positive_integer, positive_number
+from texelrt.cli.console import print_table, printable
+from texelrt.glsl.errors import InputError
+
+NamedShape = tuple[str, tuple[int, ...]]
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "export", "compile a model to a WebGL2 bundle for the browser", export_model)
+    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
+    parser.add_argument(
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=1,3,224,224",
+        help="an input's shape; name the input again for each further set of shapes",
+    )
+    parser.add_argument("--outputs", nargs="+", metavar="NAME", help="any values of the graph; default: its outputs")
+    parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32", help="default: fp32")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="the class names, one on each line")
+    group = parser.add_argument_group("device limits", "The defaults are what every WebGL2 device has.")
+    group.add_argument("--texture-size", type=positive_integer, metavar="N", help="default: 2048")
+    group.add_argument("--samplers", type=positive_integer, metavar="N", help="default: 16")
+    group.add_argument("--draw-buffers", type=positive_integer, metavar="N", help="default: 4; 8 is often faster")
+    group = parser.add_argument_group("pictures", "A pixel in 0..1 is fed as (pixel * SCALE - MEAN) / STD.")
+    group.add_argument("--crop", action="store_true", help="cut out the centre instead of stretching")
+    group.add_argument("--mean", type=numbers, nargs="+", metavar="M", help="one number, or one for each channel")
+    group.add_argument("--std", type=numbers, nargs="+", metavar="S", help="one number, or one for each channel")
+    group.add_argument("--scale", type=positive_number, help="the value of white; default: 1, or 255 for integers")
+    group.add_argument("--bgr", action="store_true", help="the model's channels are blue, green, red")
+    group.add_argument("--background", choices=("white", "black"), help="behind transparent pixels; default: white")
+
+
+def export_model(arguments: argparse.Namespace) -> None:
+    from texelrt.cli.reading import read_labels
+    from texelrt.web.bundle import WEIGHTS_FILE
+    from texelrt.web.export import PLAN_FILE, export, player_files
+
+    given = {name: value for name, value in vars(arguments).items() if value}
+    picture = {name: given[name] for name in ("scale", "bgr", "crop", "background") if name in given}
+    picture.update({name: sum(given[name], ()) for name in ("mean", "std") if name in given})
+    folder = arguments.output
+    export(
+        arguments.model,
+        folder,
+        shapes=_shape_sets(arguments.shape),
+        outputs=arguments.outputs,
+        precision=arguments.precision,
+        picture=picture,
+        labels=None if arguments.labels is None else read_labels(arguments.labels),
+        **{name: given[name] for name in ("texture_size", "samplers", "draw_buffers") if name in given},
+    )
+    paths = [folder / name for name in (PLAN_FILE, WEIGHTS_FILE, *player_files())]
+    print_table([(path, f"{path.stat().st_size:>13,} bytes") for path in paths])
+    print(f"\nTo try it: texelrt serve {printable(shlex.quote(str(folder)))}")
+
+
+def _named_shape(text: str) -> NamedShape:
+    name, _, listed = text.rpartition("=")
+    sizes = [size.strip() for size in listed.split(",")] if listed else []
+    if not name or not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a shape like image=1,3,224,224")
+    return name, tuple(map(int, sizes))
+
+
+def _shape_sets(given: Sequence[NamedShape]) -> list[dict[str, tuple[int, ...]]]:
+    """An input's n-th shape goes in the n-th set, and its only shape in all of them."""
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    for name, shape in given:
+        shapes.setdefault(name, []).append(shape)
+    count = max(map(len, shapes.values()), default=1)
+    for name, listed in shapes.items():
+        if len(listed) not in (1, count):
+            raise InputError(f"there are {count} sets of shapes, so {name!r} needs 1 or {count}, not {len(listed)}")
+    return [{name: listed[number % len(listed)] for name, listed in shapes.items()} for number in range(count)]

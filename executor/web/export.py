@@ -1,0 +1,156 @@
+"""`texelrt.export`: a model as a folder of static files that a browser can run."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import resources
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from texelrt.glsl.errors import InputError, LimitError
+from texelrt.glsl.target import Target
+from texelrt.limits import Limits
+from texelrt.loader import ModelSource, load_model
+from texelrt.support import require_support
+from texelrt.tracer import Constants, Tracer
+from texelrt.web.bundle import WEIGHTS_FILE, Bundle
+from texelrt.web.planning import BrowserTrace, cut, plan_for_browser
+from texelrt.web.shapes import Shapes, input_types
+
+PLAN_FILE = "model.json"
+_PLAYER_FILES = ("texelrt.js", "texelrt.d.ts")
+_PAGE_FILE = "index.html"
+_PAGE_SCRIPT_HERE = "/* page.js */"
+
+
+def export(
+    model: ModelSource,
+    directory: str | os.PathLike[str],
+    *,
+    shapes: Shapes | Sequence[Shapes] | None = None,
+    outputs: Sequence[str] | None = None,
+    precision: str = "fp32",
+    texture_size: int = Target.texture_size,
+    samplers: int = Target.samplers,
+    draw_buffers: int = Target.draw_buffers,
+    picture: Mapping[str, Any] | None = None,
+    labels: Sequence[str] | None = None,
+    limits: Limits | None = None,
+) -> Path:
+    """Write a WebGL2 bundle to `directory`, and return the path of its model.json. It needs no GPU.
+
+    `shapes` maps input names to shapes, or is a list of such maps. `outputs` may name any values of the graph.
+    `picture` says how pixels become an input: mean, std, scale, bgr, crop and background. `labels` names the classes.
+    """
+    folder, limits = Path(directory), limits or Limits()
+    target = _target(precision, texture_size, samplers, draw_buffers)
+    picture = {key: _picture_option(key, value) for key, value in (picture or {}).items() if value is not None}
+    for argument, texts in (("outputs", outputs), ("labels", labels)):
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts or ()):
+            raise InputError(f"{argument} must be a list of strings")
+    _check_folder(folder)
+    loaded = load_model(model, limits)
+    names = list(dict.fromkeys(outputs or [info.name for info in loaded.graph.outputs]))
+    if outputs:
+        loaded = replace(loaded, graph=cut(loaded.graph, names))
+    require_support(loaded)
+    shape_sets = [shapes] if isinstance(shapes, Mapping) else shapes or [{}]
+    if not all(isinstance(each, Mapping) for each in shape_sets):
+        raise InputError("shapes must map input names to shapes, or be a list of such maps")
+    signatures = [input_types(loaded.graph, each, limits) for each in shape_sets]
+    if any(each.keys() != signatures[0].keys() for each in signatures):
+        raise InputError("an input that has a default must be given a shape in every set of shapes, or in none")
+    bundle, constants = Bundle(target), Constants()
+    for number, inputs in enumerate(signatures):
+        if inputs not in signatures[:number]:
+            trace = BrowserTrace(target, limits.tensor_elements, limits.host_bytes, limits.loop_trips)
+            with trace.active():  # also while the bundle folds the weights
+                bundle.add(plan_for_browser(Tracer(loaded, constants, trace, limits, InputError), inputs, names))
+    if bundle.device_bytes > limits.device_bytes:
+        raise LimitError(
+            f"the model needs {bundle.device_bytes} bytes on the device, and device_bytes allows {limits.device_bytes}"
+        )
+    name = Path(model).stem if isinstance(model, str | os.PathLike) else loaded.metadata.graph_name
+    description = bundle.describe(name, picture=picture, labels=list(labels or ()))
+    plan = json.dumps(description, separators=(",", ":")).encode()
+    _write(folder, {WEIGHTS_FILE: bundle.weights, **player_files(), PLAN_FILE: plan})
+    return folder / PLAN_FILE
+
+
+def player_files() -> dict[str, bytes]:
+    """The files that are the same for every model."""
+    package = resources.files("texelrt.web")
+    page, script = ((package / name).read_bytes() for name in (_PAGE_FILE, "page.js"))
+    files = {name: (package / name).read_bytes() for name in _PLAYER_FILES}
+    return files | {_PAGE_FILE: page.replace(_PAGE_SCRIPT_HERE.encode(), script)}
+
+
+def _target(precision: str, texture_size: int, samplers: int, draw_buffers: int) -> Target:
+    if precision not in ("fp32", "fp16"):
+        raise InputError(f'precision must be "fp32" or "fp16", not {precision!r}')
+    allowed = (
+        ("the texture size", texture_size, 64, 16384),
+        ("the number of samplers", samplers, 8, 64),
+        ("the number of draw buffers", draw_buffers, 1, 16),
+    )
+    for subject, value, least, most in allowed:
+        if not isinstance(value, int) or not least <= value <= most:
+            raise InputError(f"{subject} must be from {least} to {most}, not {value!r}")
+    # The pass that merges render targets reads them all, and needs samplers left for its other operands.
+    draw_buffers = min(draw_buffers, samplers // 2)
+    return Target(texture_size=texture_size, samplers=samplers, draw_buffers=draw_buffers, half=precision == "fp16")
+
+
+def _picture_option(key: str, value: Any) -> object:
+    def is_number(each: Any) -> bool:
+        return isinstance(each, Real) and math.isfinite(each)
+
+    if key in ("mean", "std"):
+        values = list(value) if hasattr(value, "__len__") else [value]
+        if len(values) in (1, 3, 4) and all(map(is_number, values)) and (key == "mean" or all(values)):
+            return [float(each) for each in values]
+        raise InputError(f"a picture's {key} must be 1, 3 or 4 numbers{', none zero' * (key == 'std')}, not {value!r}")
+    if key == "scale" and is_number(value) and value > 0:
+        return float(value)
+    if (key in ("bgr", "crop") and isinstance(value, bool)) or (key == "background" and value in ("white", "black")):
+        return value
+    raise InputError(
+        f"{key}={value!r} is not a picture option; they are mean, std, scale (above zero), bgr and crop (booleans), "
+        'and background ("white" or "black")'
+    )
+
+
+def _check_folder(folder: Path) -> None:
+    """An earlier export is replaced. Somebody's own index.html is not."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{str(folder)!r} is not a folder")
+    present = [name for name in (PLAN_FILE, WEIGHTS_FILE, _PAGE_FILE) if (folder / name).exists()]
+    if present and not is_bundle(folder):
+        raise InputError(f"{str(folder)!r} is not a texelrt bundle, and its {present[0]} would be overwritten")
+
+
+def is_bundle(folder: Path) -> bool:
+    try:
+        description = json.loads((folder / PLAN_FILE).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(description, dict) and description.keys() >= {"format", "plans", "shaders"}
+
+
+def _write(folder: Path, files: Mapping[str, bytes | bytearray]) -> None:
+    """Nothing is replaced until everything is written, so a full disk leaves an earlier bundle whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    drafts = {name: folder / f".{name}.{os.getpid()}.partial" for name in files}
+    try:
+        for name, draft in drafts.items():
+            draft.write_bytes(files[name])
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,128 @@
+"""Plans a model with no device: one segment, which never asks the host anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
+from texelrt.glsl.faults import guard_output
+from texelrt.glsl.kinds import DEVICE_RANGES, LONG, ULONG, Array, is_numeric, kind_of
+from texelrt.glsl.tensor import Tensor, constant, placeholder
+from texelrt.glsl.tracing import HostFunction, Trace
+from texelrt.glsl.views import concat
+from texelrt.graph import Graph
+from texelrt.memory import Request, assign_slots
+from texelrt.ops.registry import Value
+from texelrt.plan import Segment, Size, Slot, Stored
+from texelrt.planner import Planner
+from texelrt.run import RANDOM_KEY
+from texelrt.tracer import Tracer
+from texelrt.web.shapes import InputType
+
+_ADVICE = "which a browser bundle cannot give it; cut the graph before it with --outputs"
+
+
+@dataclass(frozen=True)
+class BrowserPlan:
+    inputs: Mapping[str, InputType]
+    outputs: Mapping[str, Tensor]
+    results: Mapping[str, Stored]  # of the outputs that are not empty
+    segment: Segment  # in which every value has slots of its own
+
+
+@dataclass(eq=False)
+class BrowserTrace(Trace):
+    """Refuses whatever would pause a run. The player supplies the random key."""
+
+    _random_key: Tensor | None = None
+    _random_calls: int = 0
+
+    def read(self, tensor: Tensor) -> Array:
+        if not tensor.constant:
+            raise UnsupportedError(f"it needs a run-time value on the host, {_ADVICE}")
+        return tensor.numpy()
+
+    def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if not all(tensor.constant for tensor in inputs):
+            raise UnsupportedError(f"it needs the host at run time, {_ADVICE}")
+        return [constant(array) for array in function(*[tensor.numpy() for tensor in inputs])]
+
+    def random_key(self) -> Tensor:
+        self._random_key = self._random_key or placeholder(RANDOM_KEY, [2], np.dtype(np.uint32))
+        self._random_calls += 1
+        return concat([self._random_key, constant([self._random_calls], np.uint32)], 0)
+
+
+def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
+    """The nodes and inputs that `outputs`, which may be any of the graph's values, depend on."""
+    known = {name for node in graph.nodes for name in node.outputs if name}
+    known.update(graph.initializers, [info.name for info in graph.inputs])
+    for name in outputs:
+        if name not in known:
+            listed = [info.name for info in graph.outputs]
+            raise InputError(f"the model has no value {name!r}; its outputs are {listed}, and any node's may be named")
+    needed, nodes = set(outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(filter(None, node.inputs))
+            needed.update(*[value.captured for value in node.attributes.values() if isinstance(value, Graph)])
+    return replace(graph, nodes=tuple(reversed(nodes)), inputs=tuple(x for x in graph.inputs if x.name in needed))
+
+
+def plan_for_browser(tracer: Tracer, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
+    """The tracer's trace is active."""
+    trace = tracer.trace
+    feeds = {
+        name: constant(np.zeros(each.shape, each.dtype))
+        if 0 in each.shape
+        else placeholder(name, each.shape, each.dtype)
+        for name, each in inputs.items()
+    }
+    outputs = {name: _checked_output(name, value) for name, value in zip(names, tracer.run(feeds, names))}
+    computed = [tensor for tensor in dict.fromkeys(outputs.values()) if tensor.size]
+    segment = Planner(trace.target, reuse_memory=False).plan(computed, trace.checks)
+    segment.feed_ranges = tuple(dict.fromkeys(trace.feed_ranges))
+    stored = {tensor: result for tensor, result in zip(computed, segment.results) if isinstance(result, Stored)}
+    return BrowserPlan(inputs, outputs, {name: stored[each] for name, each in outputs.items() if each.size}, segment)
+
+
+def _checked_output(name: str, value: Value) -> Tensor:
+    if not isinstance(value, Tensor) or not is_numeric(value.dtype):
+        raise UnsupportedError(f"output {name!r} is not a numeric tensor; choose others with --outputs")
+    if value.constant and value.size and kind_of(value.dtype) in (LONG, ULONG):
+        lo, hi = DEVICE_RANGES[kind_of(value.dtype)]
+        if int(value.numpy().min()) < lo or int(value.numpy().max()) > hi:
+            raise LimitError(f"output {name!r} does not fit the 32 bits that integers have on the GPU")
+    guard_output(value)
+    return value
+
+
+def share_slots(plan: BrowserPlan) -> dict[Slot, tuple[Slot, Size]]:
+    """For each value's slot, the one that it takes turns in, and that one's least size.
+
+    WebGL2 wants all of a pass's render targets to have one size, so those share only with others of their size.
+    """
+    segment = plan.segment
+    first = dict.fromkeys(_slots_of(segment.uploads.values()), -1)
+    last: dict[Slot, int] = {}
+    pools: dict[Slot, str] = {}
+    for number, step in enumerate(segment.steps):
+        last.update({place: number for place in step.inputs if isinstance(place, Slot)})
+        first.update(dict.fromkeys(step.outputs, number))
+        if len(step.outputs) > 1:
+            pools.update({slot: f"{slot.format} {step.size}" for slot in step.outputs})
+    last.update(dict.fromkeys(_slots_of([*plan.results.values(), segment.fault_flags]), len(segment.steps)))
+    requests = [
+        Request(pools.get(slot, slot.format), segment.slots[slot], written, last.get(slot, written))
+        for slot, written in first.items()
+    ]
+    assigned, sizes = assign_slots(requests)
+    return {own: (shared, sizes[shared]) for own, shared in zip(first, assigned)}
+
+
+def _slots_of(tensors: Iterable[Stored | None]) -> list[Slot]:
+    return [slot for stored in tensors if stored is not None for slot in stored.slots]
