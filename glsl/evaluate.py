@@ -55,7 +55,7 @@ class _Evaluator:
 
     def result(self) -> Array:
         tensor = self.tensor
-        if tensor.reshaped in self.inputs:
+        if tensor.reshaped is not None and tensor.reshaped in self.inputs:
             return self.inputs[tensor.reshaped].reshape(tensor.shape)
         assert tensor.body is not None
         axes = tensors.axes_of(tensor.shape)
@@ -117,7 +117,8 @@ class _Evaluator:
                 first += coefficient * start
             corner.append(slice(first, None))
         # Viewing as plain integers, because as_strided does not know the types that NumPy lacks.
-        raw = array[(*corner, ...)].view(f"u{array.itemsize}")
+        from_corner: Any = (*corner, ...)
+        raw = array[from_corner].view(f"u{array.itemsize}")
         return as_strided(raw, shape, strides, writeable=False).view(array.dtype)
 
     def loop(self, item: Expr, ranges: dict[Expr, tuple[int, int, int]], rank: int, size: int) -> Any:

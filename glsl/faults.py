@@ -99,10 +99,9 @@ def guard_wide_integers(tensor: tensors.Tensor) -> None:
         carried = [arg for arg in item.args if arg in sentinels]
         overflowed = algebra.FALSE
         if item.op in ("load", "const"):
-            if wide and max(-item.lo, item.hi) >= SENTINEL:
+            if wide:
+                _refuse_wide_constant(item)
                 sentinels.add(item)
-            elif wide and item.op == "const":
-                raise LimitError(f"the constant {item.value} does not fit the 32 bits that integers have on the GPU")
         elif (item.value if item.op == "reduce" else item.op) in ("select", "min", "max"):
             if wide and carried:
                 sentinels.add(item)
@@ -119,6 +118,17 @@ def guard_wide_integers(tensor: tensors.Tensor) -> None:
         tensor.bounds = tensor.body.lo, tensor.body.hi
     if faults[tensor.body] is not algebra.FALSE:
         _fail_if_too_wide(tensor.shape, faults[tensor.body], current().origin)
+
+
+def _refuse_wide_constant(leaf: Expr) -> None:
+    """The upload would refuse it too, but could not name the node."""
+    if leaf.op == "load" and not leaf.value.constant:
+        return
+    values = np.ravel(leaf.value if leaf.op == "const" else leaf.value.numpy())
+    lo, hi = DEVICE_RANGES[leaf.kind]
+    refused = values[((values < lo) | (values > hi)) & (values > -SENTINEL) & (values < SENTINEL)]
+    if refused.size:
+        raise LimitError(f"the constant {refused[0]} does not fit the 32 bits that integers have on the GPU")
 
 
 def _may_tie(a: Expr, b: Expr) -> bool:

@@ -74,5 +74,5 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and greatest value of an integer or boolean type."""
     if dtype == np.bool_:
         return 0, 1
-    info = ml_dtypes.iinfo(dtype)
+    info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(info.min), int(info.max)

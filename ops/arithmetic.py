@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from math import frexp, inf
+from math import frexp, inf, nan
 
 from texelrt.glsl.algebra import call, clamp, maximum, minimum, select
 from texelrt.glsl.expr import Expr, const
@@ -64,7 +64,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
         if fixed in (-1, -2):
             return 1.0 / _product(base, int(-fixed))
         if abs(fixed) == 0.5:
-            root = select(base.eq(-inf), inf, call("abs", call("sqrt", base)))
+            root = select((base < 0) & ~call("is_inf", base), nan, call("sqrt", call("abs", base)))
             return root if fixed > 0 else 1.0 / root
         return call("pow", base, exponent)
     if exponent.kind is not FLOAT:

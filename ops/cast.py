@@ -33,7 +33,7 @@ class _Format(NamedTuple):
 
 @cache
 def _format_of(dtype: DType) -> _Format:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     with np.errstate(all="ignore"):
         overflow, of_nan, zero = np.array([inf, nan, -0.0], np.float32).astype(dtype).astype(np.float32).tolist()
     return _Format(info.nmant, float(info.max), float(info.tiny), overflow, of_nan, bool(np.signbit(zero)))

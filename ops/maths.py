@@ -13,7 +13,9 @@ from texelrt.ops.registry import operator
 
 
 def _sign(x: Expr) -> Expr:
-    return select(x > 0, 1, select(x < 0, -1, x)) if x.kind is FLOAT or x.lo < 0 else (x > 0).to(x.kind)
+    if x.kind is not FLOAT and x.lo >= 0:
+        return x > 0
+    return select(x > 0, 1, select(x < 0, -1, x if x.kind is FLOAT else 0))  # NaN stays
 
 
 # By operator: its first opset, and the name of a primitive or a function of an element.

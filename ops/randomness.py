@@ -20,7 +20,8 @@ from texelrt.glsl.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.tracing import current
 from texelrt.ops.cast import cast, converted
 from texelrt.ops.common import element_type, require, scalar
-from texelrt.ops.registry import Host, find, operator
+from texelrt.ops.cumulative import running_sum
+from texelrt.ops.registry import Host, operator
 from texelrt.ops.softmax import softmax
 from texelrt.ops.sorting import bisect
 
@@ -106,7 +107,7 @@ def bernoulli(chance: Tensor, *, dtype: int | None = None, seed: float | None = 
 def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Tensor:
     require(logits.rank == 2 and logits.shape[1], f"it takes [batch, classes], not {list(logits.shape)}")
     batch, classes = logits.shape
-    running = find("", "CumSum", 14).function(softmax(cast(logits, np.float32)), 1)
+    running = running_sum(softmax(cast(logits, np.float32)), 1)
     draws = _uniform((batch, sample_size), seed)
 
     def element(row: Expr, sample: Expr) -> Expr:
