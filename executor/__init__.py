@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from texelrt.device.device import DeviceInfo, devices
+    from texelrt.device.views import TextureView
+    from texelrt.device_tensor import DeviceTensor
     from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError, TexelError, UnsupportedError
     from texelrt.graph import ModelMetadata
+    from texelrt.io_binding import IOBinding, OrtValue
     from texelrt.limits import Limits
     from texelrt.options import (
         ExecutionMode,
@@ -25,15 +28,18 @@ if TYPE_CHECKING:
         set_default_logger_verbosity,
     )
     from texelrt.session import InferenceSession, Stats
+    from texelrt.web.export import export
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DeviceError",
     "DeviceInfo",
+    "DeviceTensor",
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "LimitError",
@@ -41,14 +47,17 @@ __all__ = [
     "ModelError",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "Stats",
     "TexelError",
+    "TextureView",
     "UnsupportedError",
     "devices",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "export",
     "get_all_providers",
     "get_available_providers",
     "get_device",
@@ -58,7 +67,7 @@ __all__ = [
 ]
 
 # Searched in this order, the lightest first, so that `import texelrt` itself loads nothing.
-_MODULES = ("glsl.errors", "limits", "graph", "options", "device.device", "session")
+_MODULES = ("glsl.errors", "limits", "graph", "options", "device.device", "session", "web.export")
 
 
 def __getattr__(name: str) -> Any:

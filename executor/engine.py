@@ -6,17 +6,24 @@ from collections.abc import Collection, Iterable, Mapping
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from texelrt.device.blocks import Block, allocate, block_bytes
 from texelrt.device.commands import Commands
 from texelrt.device.compiler import CompiledProgram
 from texelrt.device.device import Device
+from texelrt.device.flat import Flat, copy, piece_of
+from texelrt.device.passes import TexturePasses
+from texelrt.device.pool import BlockPool
+from texelrt.device_tensor import DeviceTensor
 from texelrt.glsl.errors import InputError, LimitError
-from texelrt.glsl.kinds import Array
+from texelrt.glsl.kinds import Array, DType
+from texelrt.glsl.layout import Layout
 from texelrt.glsl.target import Target
 from texelrt.memory import enclosing
 from texelrt.plan import Program, Segment, Size, Slot, Step, Stored, Weight
 from texelrt.planner import block_of
-from texelrt.transfer import empty_texels, feed_texels, from_texels, weight_texels
+from texelrt.transfer import feed_texels, read_array, weight_texels
 
 
 class Engine:
@@ -24,13 +31,16 @@ class Engine:
         self.device, self.target, self.byte_limit = device, target, byte_limit
         self.programs_compiled = 0
         self.timings: list[tuple[Step, float]] | None = None  # while a list, each step is timed into it
+        self.pool = BlockPool(device)
+        self.passes = TexturePasses(device)
+        self._flats: dict[Stored, Flat] = {}
         self._programs: dict[Program, CompiledProgram] = {}
         self._blocks: dict[Slot | Weight, Block] = {}
         self._commands: dict[Segment, Commands] = {}
 
     @property
     def device_bytes(self) -> int:
-        return sum(block.bytes for block in self._blocks.values())
+        return sum(block.bytes for block in self._blocks.values()) + self.pool.bytes
 
     @property
     def weight_bytes(self) -> int:
@@ -44,7 +54,11 @@ class Engine:
                 raise InputError(f"{message}: input {name!r} holds {least if least < lo else greatest}")
         commands = self._commands.get(segment) or self._prepare(segment)
         for name, stored in segment.uploads.items():
-            self.write(stored, feed_texels(values[name], name))
+            value = values[name]
+            if isinstance(value, np.ndarray):
+                self.write(stored, feed_texels(value, name))
+            else:
+                value.store(self.flat(stored), self.passes)
         if self.timings is None:
             commands.run()
         else:
@@ -55,23 +69,49 @@ class Engine:
                     raise error(message)
 
     def write(self, stored: Stored, texels: Array) -> None:
-        layout = stored.layout
-        for piece, slot in enumerate(stored.slots):
-            part = texels if len(stored.slots) == 1 else _piece_of(texels.reshape(-1), layout.piece_texels, piece)
-            self._blocks[slot].write(part, block_of(layout, piece, self.target)[1])
+        self.flat(stored).write(texels)
 
     def read(self, stored: Stored) -> Array:
-        """`stored` is flat."""
-        layout = stored.layout
-        texels = empty_texels(layout)
-        for piece, slot in enumerate(stored.slots):
-            part = texels if len(stored.slots) == 1 else _piece_of(texels, layout.piece_texels, piece)
-            self._blocks[slot].read(part, block_of(layout, piece, self.target)[1])
-        self.device.check("running the model")
-        return from_texels(texels, layout, prod(layout.shape), stored.dtype)
+        return read_array(self.device, self.flat(stored), prod(stored.layout.shape), stored.dtype)
+
+    def flat(self, stored: Stored) -> Flat:
+        """`stored` is a feed or a result."""
+        flat = self._flats.get(stored)
+        if flat is None:
+            regions = [block_of(stored.layout, piece, self.target)[1] for piece in range(len(stored.slots))]
+            flat = self._flats[stored] = Flat(stored.layout, self._find(stored.slots), regions)
+        return flat
+
+    def keep(self, stored: Stored) -> DeviceTensor:
+        """A copy of a result that later runs leave alone."""
+        flat, tensor = self._new_tensor(stored.layout, stored.dtype)
+        copy(self.device, self.flat(stored), flat)
+        return tensor
+
+    def upload(self, values: Array, name: str) -> DeviceTensor:
+        if values.size == 0:
+            return DeviceTensor(self.device, values.shape, values.dtype, None, self.pool)
+        flat, tensor = self._new_tensor(Layout.of(values.shape, values.dtype, None, self.target), values.dtype)
+        flat.write(feed_texels(values, name))
+        return tensor
+
+    def release(self) -> None:
+        self.keep_only(())
+        self.pool.close()
+        self.passes.release()
+
+    def _new_tensor(self, layout: Layout, dtype: DType) -> tuple[Flat, DeviceTensor]:
+        blocks: list[Block] = []
+        places = [block_of(layout, piece, self.target) for piece in range(len(layout.pieces))]
+        flat = Flat(layout, blocks, [region for _, region in places])
+        tensor = DeviceTensor(self.device, layout.shape, dtype, flat, self.pool)  # first, so that a failure leaks none
+        for format, region in places:
+            blocks.append(self.pool.take(format, region, self._check_room))
+        return flat, tensor
 
     def keep_only(self, segments: Collection[Segment], programs: Collection[Program] = ()) -> None:
         """Release what `segments` do not need, but for `programs`. No run is in progress."""
+        self._flats.clear()
         steps = [step for segment in segments for step in segment.steps]
         needed: dict[Slot | Weight, Size | None] = {place: None for step in steps for place in step.inputs}
         for segment in segments:
@@ -87,6 +127,7 @@ class Engine:
             self._programs.pop(program).release()
 
     def _discard(self, place: Slot | Weight, *, still_bound: bool) -> None:
+        self._flats.clear()
         self._blocks.pop(place).release()
         while still_bound and self._commands:
             self._commands.popitem()[1].release()
@@ -125,11 +166,14 @@ class Engine:
         return [self._blocks[place] for place in places]
 
     def _check_budget(self, wanted: Mapping[Slot | Weight, tuple[str, Size]]) -> None:
-        if not wanted:
-            return
-        kept = sum(block.bytes for place, block in self._blocks.items() if place not in wanted)
-        total = kept + sum(block_bytes(*block) for block in wanted.values())
-        if total > self.byte_limit:
+        if wanted:
+            replaced = sum(self._blocks[place].bytes for place in wanted if place in self._blocks)
+            self._check_room(sum(block_bytes(*block) for block in wanted.values()) - replaced)
+
+    def _check_room(self, more: int) -> None:
+        if self.device_bytes + more > self.byte_limit:
+            self.pool.release_idle()
+        if (total := self.device_bytes + more) > self.byte_limit:
             raise LimitError(f"the model needs {total} bytes on the device, and device_bytes allows {self.byte_limit}")
 
     def _allocate(self, wanted: Mapping[Slot | Weight, tuple[str, Size]]) -> None:
@@ -143,9 +187,5 @@ class Engine:
             if packed is None or packed[0] != place[:2]:
                 packed = place[:2], weight_texels(place.tensor, place.layout)
             block = allocate(self.device, format, size)
-            block.write(_piece_of(packed[1], place.layout.piece_texels, place.piece), size)
+            block.write(piece_of(packed[1], place.layout, place.piece), size)
             self._blocks[place] = block
-
-
-def _piece_of(texels: Array, piece_texels: int, piece: int) -> Array:
-    return texels[4 * piece_texels * piece : 4 * piece_texels * (piece + 1)]

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from abc import ABC
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from texelrt.device.values import DeviceValue, TextureFeed
+from texelrt.device.views import Surface, TextureView
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.graph import Dimension, Graph, ValueType
+from texelrt.io_binding import OrtValue
 
 # Exporters write these for "any size", so two of them need not agree.
 _PLACEHOLDER_DIMENSIONS = frozenset({"?", "*", "-1", "none", "unk", "unknown", "dyn", "dynamic"})
 _UNDECLARED = ValueType("undeclared")
-
-
-class DeviceValue(ABC):
-    """A tensor that is already on the GPU. It is checked like an array, and passed through."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
 
 
 class FeedChecker:
@@ -109,6 +104,10 @@ def _convert(value: object, declared: ValueType, subject: str) -> object:
             return [_convert(item, element, f"item {index} of {subject}") for index, item in enumerate(value)]
         case "other":
             raise UnsupportedError(f"{subject} has the type {declared.text}, which texelrt does not implement")
+    if isinstance(value, OrtValue):
+        value = value._value
+    if isinstance(value, TextureView | Surface):
+        return TextureFeed(TextureView.of(value, subject), declared, subject)
     if isinstance(value, DeviceValue):
         _check_dtype(np.dtype(value.dtype), declared.dtype, subject)
         return value

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from texelrt.device.views import Cutout, TextureView
 from texelrt.engine import Engine
 from texelrt.glsl.errors import InputError, TexelError
 from texelrt.glsl.evaluate import evaluate
+from texelrt.glsl.kinds import is_float, is_numeric
 from texelrt.glsl.tracing import Trace
 from texelrt.options import RunOptions
 from texelrt.plan import HostValue, Result, Segment, Stored
 
 RANDOM_KEY = "\0random key"
+
+Destination = Literal["host", "device"] | TextureView | Cutout
 
 
 class Visit(NamedTuple):
@@ -29,7 +33,8 @@ class Run:
     engine: Engine
     values: dict[str, Any]  # the feeds, with sequences taken apart, and what the host has computed
     options: RunOptions | None = None
-    on_device: bool = False  # whether the outputs stay there
+    destinations: Mapping[str, Destination] | None = None  # of each output, in order; None where all are arrays
+    on_device: bool = False
     passes: int = 0
     host_nodes: list[str] = field(default_factory=list)
     path: list[Visit] = field(default_factory=list)
@@ -49,6 +54,10 @@ class Run:
             raise TexelError("the run was ended through RunOptions.terminate")
         self.engine.execute(segment, self.values)
         self.passes += len(segment.steps)
+        if self.destinations is not None and segment.continuations is None:
+            results = [self._deliver(result, *each) for result, each in zip(segment.results, self.destinations.items())]
+            self.engine.device.check("running the model")
+            return results
         results = [self._fetch(result) for result in segment.results]
         if segment.continuations is None:
             return results
@@ -66,6 +75,27 @@ class Run:
             key = tuple((array.shape, array.dtype) for array in results)
         self.path.append(Visit(segment, results, key))
         return results
+
+    def _deliver(self, result: Result, name: str, destination: Destination) -> Any:
+        if isinstance(destination, TextureView | Cutout):
+            return self._draw(result, name, destination)
+        if destination == "host" or result is None:
+            return self._fetch(result)
+        if isinstance(result, list):
+            return [self._deliver(item, name, destination) for item in result]
+        if isinstance(result, Stored):
+            return self.engine.keep(result)
+        values = self._fetch(result)
+        return self.engine.upload(values, name) if is_numeric(values.dtype) else values
+
+    def _draw(self, result: Result, name: str, target: TextureView | Cutout) -> None:
+        value = result if isinstance(result, Stored) else self._deliver(result, name, "device")
+        flat = self.engine.flat(value) if isinstance(value, Stored) else getattr(value, "flat_storage", None)
+        if flat is None or not is_float(value.dtype):
+            raise InputError(
+                f"output {name!r} cannot go to a texture, which takes a tensor of floats that is not empty"
+            )
+        self.engine.passes.write(flat, target, f"output {name!r}")
 
     def _fetch(self, result: Result) -> Any:
         if isinstance(result, Stored):

@@ -22,10 +22,11 @@ from texelrt.options import RunOptions
 from texelrt.plan import Segment
 from texelrt.planner import Planner
 from texelrt.recorder import Recorder, described
-from texelrt.run import RANDOM_KEY, Run
+from texelrt.run import RANDOM_KEY, Destination, Run
 from texelrt.tracer import Constants, Tracer
 
 _MOST_PLANS = 32  # counting each continuation of a plan as one
+_ITEM_SEPARATOR = "\0"
 
 
 @dataclass
@@ -54,11 +55,19 @@ class Runtime:
         self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
         self._warned_of_doubles = False
 
-    def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...], options: RunOptions | None = None) -> list[Any]:
-        """`feeds` have been checked."""
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: tuple[str, ...],
+        options: RunOptions | None = None,
+        destinations: Mapping[str, Destination] | None = None,
+    ) -> list[Any]:
+        """`feeds` have been checked against the model. `destinations`, if given, has `outputs` as its keys."""
         values: dict[str, Any] = {RANDOM_KEY: self._random_key}
-        shapes = tuple([_describe(name, value, values) for name, value in feeds.items()])
-        run = Run(self.engine, values, options)
+        shapes = tuple([self._describe(name, value, values) for name, value in feeds.items()])
+        run = Run(self.engine, values, options, destinations)
+        if self.engine.pool.bytes:
+            self.engine.pool.begin_run()
         key = shapes, outputs
         plan = self._plans.get(key)
         try:
@@ -78,7 +87,19 @@ class Runtime:
 
     def release(self) -> None:
         self._plans.clear()
-        self.engine.keep_only(())
+        self.engine.release()
+
+    def _describe(self, name: str, value: Any, values: dict[str, Any]) -> Hashable:
+        """A feed's part of the shape key. Its tensors go into `values`."""
+        if isinstance(value, list):
+            return name, tuple(self._describe(_item_name(name, at), item, values) for at, item in enumerate(value))
+        values[name] = value
+        if value is None:
+            return name, None
+        on_host = isinstance(value, np.ndarray)
+        if not on_host:
+            value.check_device(self.engine.device, f"input {name.partition(_ITEM_SEPARATOR)[0]!r}")
+        return name, value.shape, value.dtype, on_host
 
     def _trace(
         self, run: Run, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
@@ -138,14 +159,6 @@ class Runtime:
         self.engine.keep_only(segments, programs.general_programs())
 
 
-def _describe(name: str, value: Any, values: dict[str, Any]) -> Hashable:
-    """A feed's part of the shape key. Its tensors go into `values`."""
-    if isinstance(value, list):
-        return name, tuple(_describe(_item_name(name, number), item, values) for number, item in enumerate(value))
-    values[name] = value
-    return (name, None) if value is None else (name, value.shape, value.dtype, type(value))
-
-
 def _placeholder(name: str, value: Any) -> Value:
     if isinstance(value, list):
         return [described(_item_name(name, number), item) for number, item in enumerate(value)]
@@ -153,4 +166,4 @@ def _placeholder(name: str, value: Any) -> Value:
 
 
 def _item_name(sequence: str, number: int) -> str:
-    return f"{sequence}\0{number}"
+    return f"{sequence}{_ITEM_SEPARATOR}{number}"

@@ -5,20 +5,30 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from texelrt.device.device import Device, DeviceInfo, open_device
+import numpy as np
+
+from texelrt.device.device import Device, DeviceInfo, borrow_device, open_device, starting_driver
+from texelrt.device.views import Cutout, Surface, TextureView
+from texelrt.device_tensor import DeviceTensor
 from texelrt.feeds import FeedChecker
 from texelrt.glsl.errors import DeviceError, InputError
+from texelrt.glsl.kinds import Array, is_numeric
 from texelrt.glsl.target import Backend, Target
 from texelrt.graph import ModelMetadata
+from texelrt.io_binding import IOBinding, OrtValue, unwrapped, wrapped
 from texelrt.loader import load_model
 from texelrt.options import PROVIDER, NodeArg, RunOptions, SessionOptions
+from texelrt.run import Destination
 from texelrt.runtime import Runtime
 from texelrt.support import require_support
+from texelrt.tiling.tiler import Progress, Tiler
 
 if TYPE_CHECKING:
+    import moderngl
     import onnx
 
 
@@ -33,7 +43,10 @@ class Stats:
 
 
 class InferenceSession:
-    """A model, ready to run on one device. `providers` and `provider_options` have no effect."""
+    """A model, ready to run on one device, or on an application's `context`, which must be current for every call.
+
+    `providers` and `provider_options` have no effect.
+    """
 
     def __init__(
         self,
@@ -45,14 +58,19 @@ class InferenceSession:
         backend: str = "auto",
         device: int | None = None,
         precision: str = "fp32",
+        context: moderngl.Context | None = None,
     ) -> None:
         self._options = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
         if precision not in ("fp32", "fp16"):
             raise InputError(f'precision must be "fp32" or "fp16", not {precision!r}')
-        self._model = load_model(model, self._options.limits)
-        require_support(self._model)
-        self._device = open_device(device)
+        if context is not None and device is not None:
+            raise InputError("a context is on its own device, so give device or context, not both")
+        with starting_driver() if context is None else nullcontext():
+            self._model = load_model(model, self._options.limits)
+            require_support(self._model)
+        self._device = open_device(device) if context is None else borrow_device(context)
         self._feeds = FeedChecker(self._model.graph)
+        self._tiler = Tiler()
         self._output_names = tuple(info.name for info in self._model.graph.outputs)
         target = self._target(self._device.targets[_choose_backend(backend, self._device)], precision)
         self._backend = target.backend
@@ -73,13 +91,84 @@ class InferenceSession:
         return self._backend
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        into: Mapping[str, Surface | TextureView | Cutout] | None = None,
+        keep_on_device: bool = False,
     ) -> list[Any]:
-        """The outputs named, or all of them."""
+        """The outputs named, or all of them, as arrays, or as device tensors with `keep_on_device`.
+
+        An output that `into` names is written to that texture or framebuffer, which takes its place in the list.
+        """
         names = self._checked_names(output_names) if output_names else self._output_names
         feeds = self._feeds.prepare(input_feed)
+        if into is None and not keep_on_device:
+            with self._device:
+                return self._open_runtime().run(feeds, names, run_options)
+        destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
+        destinations |= self._checked_targets(into)
         with self._device:
-            return self._open_runtime().run(feeds, names, run_options)
+            results = self._open_runtime().run(feeds, tuple(destinations), run_options, destinations)
+        found = {**dict(zip(destinations, results)), **(into or {})}
+        return [found[name] for name in names]
+
+    def run_tiled(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        into: Mapping[str, Surface | TextureView] | None = None,
+        tile: int | None = None,
+        memory_bytes: int | None = None,
+        progress: Progress | None = None,
+    ) -> list[Any]:
+        """What `run` gives for a fully convolutional model, computed in overlapping tiles.
+
+        A tile's sides are at most `tile` pixels, and its plan takes at most `memory_bytes` on the device; given
+        neither, it takes 1 GB. `progress(done, total)` may raise to cancel, as `run_options.terminate` does.
+        """
+        names = self._checked_names(output_names) if output_names else self._output_names
+        views = {name: TextureView.of(view, f"output {name!r}") for name, view in self._checked_targets(into).items()}
+        wanted = list(dict.fromkeys([*names, *views]))
+        found = self._tiler.run(self, wanted, input_feed, run_options, views, tile, memory_bytes, progress)
+        found.update(into or {})
+        return [found[name] for name in names]
+
+    def to_device(self, array: Array) -> DeviceTensor:
+        """A copy on the session's device, for a feed that serves many runs."""
+        array = np.asarray(array)
+        if not is_numeric(array.dtype):
+            raise InputError(f"an array of {array.dtype} cannot be held on the device")
+        array = np.asarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
+        with self._device:
+            engine = self._open_runtime().engine
+            tensor = engine.upload(array, "array")
+            self._device.check("uploading an array")
+            return tensor
+
+    def synchronize(self) -> None:
+        """Wait for the GPU. A run that reads nothing back returns before its work is done."""
+        with self._device:
+            self._device.gl.Finish()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        values = self.run(output_names, unwrapped(input_dict_ort_values, self), run_options)
+        return [wrapped(name, value) for name, value in zip(output_names or self._output_names, values)]
 
     def stats(self) -> Stats:
         with self._device:
@@ -128,7 +217,8 @@ class InferenceSession:
 
     def close(self) -> None:
         """Release what the session holds on the device. Closing twice is harmless."""
-        with self._device:
+        # Where an application's context is not current, the next call that enters it does the releasing.
+        with self._device if self._device.binding.can_enter() else nullcontext():
             self._runtime = None
             self._finalizer()
 
@@ -150,6 +240,17 @@ class InferenceSession:
             if name not in self._output_names:
                 raise InputError(f"the model has no output {name!r}; its outputs are {list(self._output_names)}")
         return tuple(names)
+
+    def _checked_targets(self, into: Mapping[str, object] | None) -> dict[str, TextureView | Cutout]:
+        if into is not None and not isinstance(into, Mapping):
+            raise InputError(f"into must be a dict from output names to textures, not {type(into).__name__}")
+        targets: dict[str, TextureView | Cutout] = {}
+        for name, given in (into or {}).items():
+            self._checked_names([name])
+            subject = f"the target of output {name!r}"
+            target = targets[name] = given if isinstance(given, Cutout) else TextureView.of(given, subject)
+            (target.view if isinstance(target, Cutout) else target).check(self._device, subject)
+        return targets
 
 
 def _choose_backend(name: str, device: Device) -> Backend:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from texelrt.device.device import Device
+from texelrt.device.flat import Flat
 from texelrt.glsl.errors import InputError, LimitError, TexelError
 from texelrt.glsl.kinds import DEVICE_RANGES, LONG, SENTINEL, UINT, ULONG, Array, DType, kind_of
 from texelrt.glsl.layout import NUMPY_TYPES, Layout
@@ -40,12 +42,12 @@ def weight_texels(tensor: Tensor, layout: Layout) -> Array:
         return layout.pack(_narrowed(values, LimitError, f"the constant of {tensor.origin or 'the model'}"))
 
 
-def empty_texels(layout: Layout) -> Array:
-    return np.empty(layout.texels * 4, NUMPY_TYPES[layout.format])
-
-
-def from_texels(texels: Array, layout: Layout, size: int, dtype: DType) -> Array:
-    """The tensor of `size` elements that flat `texels` hold."""
+def read_array(device: Device, flat: Flat, size: int, dtype: DType) -> Array:
+    """The tensor of `size` elements that `flat` holds. The device is entered."""
+    layout = flat.layout
+    texels = np.empty(layout.texels * 4, NUMPY_TYPES[layout.format])
+    flat.read(texels)
+    device.check("running the model")
     values = texels[:size].reshape(layout.shape)
     if values.dtype == dtype:
         return values

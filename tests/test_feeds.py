@@ -2,7 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from texelrt.feeds import DeviceValue, FeedChecker
+from texelrt.device.values import DeviceValue
+from texelrt.feeds import FeedChecker
 from texelrt.glsl.errors import InputError
 from texelrt.limits import Limits
 from texelrt.loader import load_model
@@ -20,6 +21,8 @@ def zeros(*shape):
 class FakeDeviceValue(DeviceValue):
     def __init__(self, shape, dtype):
         self.shape, self.dtype = shape, np.dtype(dtype)
+
+    check_device = store = None
 
 
 def test_an_ordinary_array_is_not_copied():

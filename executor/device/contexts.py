@@ -1,19 +1,20 @@
-"""Creating headless contexts, and making one current without losing the one that was."""
+"""Creating headless contexts, and entering one, or an application's, without disturbing what was current."""
 
 from __future__ import annotations
 
-import ctypes
-import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import c_int, c_void_p
-from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import moderngl
 
-_EGL_DRAW, _EGL_READ = 0x3059, 0x305A
-_EGL_LIBRARY = "libEGL.so.1"
+from texelrt.device import current
+from texelrt.device.state import HostState, Needs
+from texelrt.glsl.errors import DeviceError
+
+_VERSIONS = (460, 450, 430, 410, 330)
+_NO_SUCH_DEVICE = "requested device index"
 
 INSTALL_ADVICE = (
     "Install the GPU's graphics driver. On Debian or Ubuntu, `apt-get install libegl1 libgl1-mesa-dri` adds the EGL "
@@ -21,62 +22,127 @@ INSTALL_ADVICE = (
 )
 
 
-class Binding(Protocol):
-    """Makes one context current on the calling thread."""
+class Binding(ABC):
+    """Readies one context for texelrt on the calling thread, and leaves the thread as it was."""
 
-    def enter(self) -> bool:
-        """False if the driver refused."""
+    @abstractmethod
+    def enter(self) -> None:
+        """Raises `DeviceError` if it cannot."""
 
+    @abstractmethod
     def leave(self) -> None: ...
 
+    def can_enter(self) -> bool:
+        return True
 
-@cache
-def _egl() -> Any:
-    egl = ctypes.CDLL(_EGL_LIBRARY)
-    for name in ("eglGetCurrentContext", "eglGetCurrentDisplay", "eglGetCurrentSurface"):
-        getattr(egl, name).restype = c_void_p
-    egl.eglGetCurrentSurface.argtypes = [c_int]
-    egl.eglMakeCurrent.argtypes = [c_void_p] * 4
-    return egl
+    def require(self, needs: Needs) -> None:  # noqa: B027
+        """A program is about to be compiled. In a private context there is nothing to protect from it."""
 
 
-def _egl_current() -> tuple[int | None, ...] | None:
-    """The arguments of eglMakeCurrent that restore this thread's context, if it has one."""
-    egl = _egl()
-    context = egl.eglGetCurrentContext()
-    if not context:
-        return None
-    return egl.eglGetCurrentDisplay(), egl.eglGetCurrentSurface(_EGL_DRAW), egl.eglGetCurrentSurface(_EGL_READ), context
-
-
-class EglBinding:
+class EglBinding(Binding):
     """moderngl's own `with context:` unbinds on leaving, and does not restore what was current."""
 
-    def __init__(self, previous: tuple[int | None, ...] | None) -> None:
-        own = _egl_current()
+    def __init__(self, previous: current.Current | None) -> None:
+        own = current.on_egl()
         assert own is not None
         self._own, self._previous = own, previous
 
-    def enter(self) -> bool:
-        self._previous = _egl_current()
-        return bool(_egl().eglMakeCurrent(*self._own))
+    def enter(self) -> None:
+        self._previous = current.on_egl()
+        if self._own.bind():
+            return
+        # EGL refuses while a GLX context is current, so only then is it worth looking for one.
+        window = self._previous = current.on_glx()
+        if window is not None:
+            window.unbind()
+            if self._own.bind():
+                return
+            window.bind()
+        raise DeviceError("texelrt's OpenGL context could not be made current")
 
     def leave(self) -> None:
-        _egl().eglMakeCurrent(*(self._previous or (self._own[0], None, None, None)))
+        self._own.unbind()
+        if self._previous is not None:
+            self._previous.bind()
 
 
-class NativeBinding:
+class NativeBinding(Binding):
     """WGL and CGL, where moderngl does restore."""
 
     def __init__(self, context: moderngl.Context) -> None:
         self._context = context
 
-    def enter(self) -> bool:
+    def enter(self) -> None:
         self._context.__enter__()
-        return True
 
     def leave(self) -> None:
         self._context.__exit__(None, None, None)
+
+
+class BorrowedBinding(Binding):
+    """An application's context. It is never made current here, since its window may be gone."""
+
+    def __init__(self, context: moderngl.Context) -> None:
+        self._context = context
+        self._handle = None if is_released(context) else _handle_of(context)
+        self._check()
+        self._state = HostState(context)
+
+    def can_enter(self) -> bool:
+        return not is_released(self._context) and self._handle is not None and current.handle() == self._handle
+
+    def enter(self) -> None:
+        self._check()
+        try:
+            self._state.save()
+        except BaseException:
+            self._state.restore()
+            raise
+
+    def leave(self) -> None:
+        self._state.restore()
+
+    def require(self, needs: Needs) -> None:
+        self._state.require(needs)
+
+    def _check(self) -> None:
+        if is_released(self._context):
+            raise DeviceError("the application's OpenGL context has been released")
+        if not self.can_enter():
+            raise DeviceError("the application's OpenGL context is not current on this thread")
+
+
+def is_released(resource: Any) -> bool:
+    """For any of moderngl's objects."""
+    return type(resource.mglo).__name__ == "InvalidObject"
+
+
+def _handle_of(context: moderngl.Context) -> int | None:
+    """moderngl does not tell, so this enters the context and looks."""
+    if type(context.mglo._context).__name__ != "GLContext":  # a loader, which wraps whatever is current
+        return current.handle()
+    if current.has_native_contexts():
+        with context:
+            return current.handle()
+    with _set_aside():
+        context.__enter__()
+        own = current.on_egl() or current.on_glx()
+        if own is None:
+            return None
+        own.unbind()
+        return own.context
+
+
+@contextmanager
+def _set_aside() -> Iterator[None]:
+    previous = current.on_egl() or current.on_glx()
+    if previous is not None:
+        previous.unbind()
+    try:
+        yield
+    finally:
+        if previous is not None:
+            previous.bind()
 
 
 @contextmanager
@@ -90,23 +156,38 @@ def _keeping_default_context() -> Iterator[None]:
         store.default_context = default
 
 
+def _newest_context(settings: dict[str, Any]) -> moderngl.Context:
+    """Some drivers give exactly the version that is asked for."""
+    for version in _VERSIONS[:-1]:
+        try:
+            return moderngl.create_context(version, standalone=True, **settings)
+        except Exception as error:  # glcontext raises nothing more specific
+            if _NO_SUCH_DEVICE in str(error):
+                raise
+    return moderngl.create_context(_VERSIONS[-1], standalone=True, **settings)
+
+
 def create(position: int) -> tuple[moderngl.Context, Binding]:
     """A context on the platform's device at `position`. It is current until the binding's `leave()`.
 
     Raises IndexError past the last device, and whatever the driver raises for one that does not open.
     """
     with _keeping_default_context():
-        if sys.platform in ("darwin", "win32"):
+        if current.has_native_contexts():
             if position:
                 raise IndexError(position)
-            context = moderngl.create_context(standalone=True)
+            context = _newest_context({})
             return context, NativeBinding(context)
-        previous = _egl_current()
-        settings: dict[str, Any] = {"backend": "egl", "libgl": _EGL_LIBRARY, "libegl": _EGL_LIBRARY}
+        previous = current.on_egl() or current.on_glx()
+        if previous is not None:
+            previous.unbind()
+        settings: dict[str, Any] = {"backend": "egl", "libgl": current.EGL_LIBRARY, "libegl": current.EGL_LIBRARY}
         try:
-            context = moderngl.create_context(standalone=True, device_index=position, **settings)
+            context = _newest_context({**settings, "device_index": position})
         except Exception as error:
-            if "requested device index" in str(error):
+            if previous is not None:
+                previous.bind()
+            if _NO_SUCH_DEVICE in str(error):
                 raise IndexError(position) from None
             raise
         return context, EglBinding(previous)

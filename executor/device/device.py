@@ -1,4 +1,7 @@
-"""The GPUs of this machine. Each has one context, which every session on it shares."""
+"""The GPUs of this machine. Each has one context, which every session on it shares.
+
+An application's context is a device too.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,14 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from ctypes import byref, c_uint
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
 import moderngl
 
-from texelrt.device import contexts
+from texelrt.device import contexts, current
 from texelrt.device import gl as constants
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.target import Backend, Target
@@ -24,7 +27,7 @@ _MOST_DEVICES = 64
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    index: int
+    index: int  # -1 for an application's context
     name: str
     vendor: str
     version: str
@@ -37,7 +40,7 @@ class Device:
 
     def __init__(self, index: int, context: moderngl.Context, binding: contexts.Binding) -> None:
         """`context` is current."""
-        self.context, self._binding = context, binding
+        self.context, self.binding = context, binding
         self.gl = constants.Functions(context)
         self._lock = threading.RLock()
         self._depth = 0
@@ -49,10 +52,10 @@ class Device:
             index, name, context.info["GL_VENDOR"], context.info["GL_VERSION"], software, context.version_code >= 430
         )
         self.targets = {backend: self._target(backend) for backend in self.backends}
-        array = c_uint()
-        self.gl.GenVertexArrays(1, byref(array))
-        self.vertex_array = array.value  # core profiles draw only with one bound, though it holds nothing
-        if "GL_KHR_parallel_shader_compile" in context.extensions:
+        # Core profiles draw only with one bound, though it holds nothing.
+        self.vertex_array = self.gl.generate(self.gl.GenVertexArrays)
+        self.scratch_framebuffer = self.gl.generate(self.gl.GenFramebuffers)
+        if index >= 0 and "GL_KHR_parallel_shader_compile" in context.extensions:
             self.gl.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
 
     @property
@@ -63,9 +66,12 @@ class Device:
         if self._process != os.getpid():
             raise DeviceError('OpenGL does not survive a fork; start worker processes with the "spawn" method')
         self._lock.acquire()
-        if self._depth == 0 and not self._binding.enter():
+        try:
+            if self._depth == 0:
+                self.binding.enter()
+        except BaseException:
             self._lock.release()
-            raise DeviceError(f"the context on {self.info.name} could not be made current")
+            raise
         self._depth += 1
         return self
 
@@ -75,9 +81,11 @@ class Device:
                 self._garbage.pop()()
         finally:
             self._depth -= 1
-            if self._depth == 0:
-                self._binding.leave()
-            self._lock.release()
+            try:
+                if self._depth == 0:
+                    self.binding.leave()
+            finally:
+                self._lock.release()
 
     def release_later(self, release: Callable[[], None]) -> None:
         """For finalizers, which may run on any thread and in the middle of anything."""
@@ -85,9 +93,8 @@ class Device:
 
     def check(self, doing: str) -> None:
         """GL reports errors only when asked."""
-        code = self.gl.GetError()
+        code = self.gl.take_error()
         if code:
-            self.context.clear_errors()
             cause = "it is out of memory" if code == constants.OUT_OF_MEMORY else f"OpenGL error {code:#x}"
             raise DeviceError(f"{self.info.name} failed while {doing}: {cause}")
 
@@ -142,6 +149,12 @@ class _Devices:
                     return
             yield self._opened[index]
 
+    def claim_start(self) -> bool:
+        """True once, unless a device has been opened before."""
+        with self._lock if self._process is None else nullcontext():
+            first, self._process = self._process is None, self._process or os.getpid()
+            return first
+
     def _open_next(self) -> bool:
         self._process = os.getpid()
         for position in self._positions:
@@ -169,6 +182,20 @@ def devices() -> list[DeviceInfo]:
     return [device.info for device in _devices]
 
 
+@contextmanager
+def starting_driver() -> Iterator[None]:
+    """The driver takes a good part of a second to start, which it can do while the block runs."""
+    if current.has_native_contexts() or not _devices.claim_start():
+        yield
+        return
+    thread = threading.Thread(target=current.start_egl_driver, name="texelrt driver start")
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
 def open_device(index: int | None) -> Device:
     """By default the first that is hardware."""
     seen = []
@@ -183,6 +210,27 @@ def open_device(index: int | None) -> Device:
         raise InputError(f"there is no device {index}; texelrt.devices() lists {len(seen)}")
     _warn_of_software(seen[0].info.name)
     return seen[0]
+
+
+_borrowed: dict[moderngl.Context, Device] = {}
+
+
+def borrow_device(context: object) -> Device:
+    """The device for an application's context, which is current."""
+    if not isinstance(context, moderngl.Context):
+        raise InputError(f"context must be a moderngl.Context, not {type(context).__name__}")
+    for released in [each for each in list(_borrowed) if contexts.is_released(each)]:
+        _borrowed.pop(released, None)
+    if context not in _borrowed:
+        if context.version_code < 330:
+            raise DeviceError(f"texelrt needs OpenGL 3.3, and the context has {context.version_code / 100:.1f}")
+        binding = contexts.BorrowedBinding(context)
+        binding.enter()
+        try:
+            _borrowed[context] = Device(-1, context, binding)
+        finally:
+            binding.leave()
+    return _borrowed[context]
 
 
 @cache

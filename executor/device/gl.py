@@ -1,11 +1,11 @@
-"""The OpenGL calls that moderngl lacks or wraps too thickly: parallel compilation, and replay."""
+"""The OpenGL calls that moderngl lacks or wraps too thickly: parallel compilation, replay, and saving state."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
 from collections.abc import Callable
-from ctypes import c_int, c_ssize_t, c_uint, c_uint64, c_void_p
+from ctypes import c_int, c_ssize_t, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
 
 import moderngl
@@ -14,43 +14,60 @@ TRIANGLES = 0x0004
 TEXTURE_2D = 0x0DE1
 TEXTURE0 = 0x84C0
 FRAMEBUFFER, COLOR_ATTACHMENT0 = 0x8D40, 0x8CE0
+READ_FRAMEBUFFER, DRAW_FRAMEBUFFER = 0x8CA8, 0x8CA9
 SHADER_STORAGE_BUFFER = 0x90D2
+COPY_READ_BUFFER, COPY_WRITE_BUFFER = 0x8F36, 0x8F37
+PIXEL_PACK_BUFFER, PIXEL_UNPACK_BUFFER = 0x88EB, 0x88EC
 VERTEX_SHADER, FRAGMENT_SHADER, COMPUTE_SHADER = 0x8B31, 0x8B30, 0x91B9
 LINK_STATUS = 0x8B82
 STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x0200
+TEXTURE_FETCH_BARRIER, IMAGE_BARRIER, PIXEL_BUFFER_BARRIER, ALL_BARRIERS = 0x0008, 0x0020, 0x0080, 0xFFFFFFFF
 OUT_OF_MEMORY = 0x0505
 TIMESTAMP, QUERY_RESULT = 0x8E28, 0x8866
 SUBGROUP_SIZE, SUBGROUP_STAGES, SUBGROUP_FEATURES = 0x9532, 0x9533, 0x9534
 MAX_COMPUTE_SHARED_MEMORY_SIZE = 0x8262
 SM_COUNT_NV = 0x933B
 
-_ARGUMENTS = {"i": c_int, "u": c_uint, "p": c_void_p, "q": c_uint64, "z": c_ssize_t}
+_ARGUMENTS = {"b": c_ubyte, "i": c_int, "u": c_uint, "p": c_void_p, "q": c_uint64, "z": c_ssize_t}
 # Each is "arguments" or "arguments>result".
 _SIGNATURES = {
     "ActiveTexture": "u",
     "AttachShader": "uu",
     "BindBuffer": "uu",
     "BindBufferBase": "uuu",
+    "BindBufferRange": "uuuzz",
     "BindBuffersBase": "uuip",
     "BindFramebuffer": "uu",
+    "BindImageTexture": "uuibiuu",
+    "BindSampler": "uu",
     "BindTexture": "uu",
     "BindVertexArray": "u",
     "BufferStorage": "uzpu",
     "BufferSubData": "uzzp",
+    "CheckFramebufferStatus": "u>u",
+    "ClampColor": "uu",
     "ClientWaitSync": "puq>u",
+    "ColorMask": "bbbb",
+    "ColorMaski": "ubbbb",
     "CompileShader": "u",
     "CopyBufferSubData": "uuzzz",
+    "CopyTexSubImage2D": "uiiiiiii",
     "CreateProgram": ">u",
     "CreateShader": "u>u",
     "DeleteBuffers": "ip",
     "DeleteFramebuffers": "ip",
     "DeleteProgram": "u",
     "DeleteQueries": "ip",
+    "DeleteSamplers": "ip",
     "DeleteShader": "u",
     "DeleteSync": "p",
+    "Disable": "u",
+    "Disablei": "uu",
     "DispatchCompute": "uuu",
     "DrawArrays": "uii",
     "DrawBuffers": "ip",
+    "Enable": "u",
+    "Enablei": "uu",
     "FenceSync": "uu>p",
     "Finish": "",
     "Flush": "",
@@ -58,27 +75,41 @@ _SIGNATURES = {
     "GenBuffers": "ip",
     "GenFramebuffers": "ip",
     "GenQueries": "ip",
+    "GenSamplers": "ip",
     "GenVertexArrays": "ip",
     "GenerateMipmap": "u",
     "GetBufferSubData": "uzzp",
     "GetError": ">u",
+    "GetFloati_v": "uup",
+    "GetInteger64i_v": "uup",
+    "GetIntegeri_v": "uup",
     "GetIntegerv": "up",
     "GetProgramInfoLog": "uipp",
     "GetProgramiv": "uup",
     "GetQueryObjectui64v": "uup",
     "GetShaderInfoLog": "uipp",
+    "GetTexLevelParameteriv": "uiup",
+    "GetTexParameteriv": "uup",
     "GetUniformLocation": "up>i",
+    "IsEnabled": "u>b",
+    "IsEnabledi": "uu>b",
+    "IsProgram": "u>b",
     "LinkProgram": "u",
     "MapBufferRange": "uzzu>p",
     "MaxShaderCompilerThreadsKHR": "u",
     "MemoryBarrier": "u",
+    "PixelStorei": "ui",
+    "PolygonMode": "uu",
     "QueryCounter": "uu",
     "ReadPixels": "iiiiuup",
+    "SamplerParameteri": "uui",
     "ShaderSource": "uipp",
+    "TexSubImage2D": "uiiiiiuup",
     "Uniform1i": "ii",
     "Uniform4iv": "iip",
     "UseProgram": "u",
     "Viewport": "iiii",
+    "ViewportArrayv": "uip",
 }
 
 
@@ -102,3 +133,17 @@ class Functions:
         value = c_int()
         self.GetIntegerv(name, ctypes.byref(value))
         return value.value
+
+    def generate(self, generator: Callable[..., Any]) -> int:
+        """One name from a function like `GenSamplers`."""
+        name = c_uint()
+        generator(1, ctypes.byref(name))
+        return name.value
+
+    def take_error(self) -> int:
+        """The first pending error, or 0. All are cleared, though a lost context may report one for ever."""
+        first: int = self.GetError()
+        for _ in range(8 if first else 0):
+            if not self.GetError():
+                break
+        return first

@@ -1,0 +1,162 @@
+"""Follows the image's rows and columns through a graph, to find the overlap and alignment that tiles need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+from texelrt.glsl.errors import InputError, UnsupportedError
+from texelrt.glsl.target import Target
+from texelrt.glsl.tensor import Tensor
+from texelrt.glsl.tracing import Trace
+from texelrt.graph import Graph, Model, Node
+from texelrt.limits import Limits
+from texelrt.recorder import described
+from texelrt.tiling.rules import POINTWISE, RULES, TAKE_SIZES, Call, NotLocalError, Track
+from texelrt.tracer import Constants, Tracer
+
+Tracks = tuple[Track, ...]
+"""Of the rows and of the columns."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a model does to images of one size."""
+
+    size: tuple[int, int]
+    alignment: tuple[int, ...]  # along each side, a shift by this many pixels shifts every tensor by whole elements
+    outputs: dict[str, tuple[Tensor, Tracks]]
+    geometry: dict[str, Hashable]  # by node: what must be the same at every size that differs by whole shifts
+
+    def overlap(self, side: int) -> Fraction:
+        """The pixels of a tile, at its two ends together, that give nothing of use."""
+        tracks = [each[side] for _, each in self.outputs.values()]
+        return max(self.size[side] - (track.last - track.first) * track.step for track in tracks)
+
+    def require_same(self, other: Reach) -> None:
+        for label, found in self.geometry.items():
+            if other.geometry[label] != found:
+                raise UnsupportedError(f"the model cannot run in tiles: what {label} does depends on the image's size")
+
+
+def find_reach(
+    model: Model,
+    limits: Limits,
+    feeds: Mapping[str, Any],
+    images: Sequence[str],
+    axes: Sequence[int],
+    outputs: Sequence[str],
+) -> Reach:
+    """Only the shapes and types of `feeds` matter. `images` names those that are cut, along `axes`."""
+    nodes = _needed_nodes(model.graph, outputs)
+    names = [*feeds, *outputs, *(name for node in nodes for name in (*node.inputs, *node.outputs) if name)]
+    # Nothing is allocated, so an image may be far too large to run whole.
+    trace = Trace(Target(tuned=False), 2**62, limits.host_bytes, limits.loop_trips)
+    tracer = Tracer(model, Constants(), trace, replace(limits, tensor_elements=2**62), InputError)
+    rows, columns = (feeds[images[0]].shape[axis] for axis in axes)
+    with trace.active():
+        try:
+            traced = tracer.run({name: stand_in(name, value) for name, value in feeds.items()}, names)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"the model cannot run in tiles: {error}") from None
+        walk = _Walk(dict(zip(names, traced)), (rows, columns))
+        for name in images:
+            walk.tracks[name] = tuple(Track(axis, Fraction(1), 0, size) for axis, size in zip(axes, walk.size))
+        for node in nodes:
+            try:
+                walk.follow(node)
+            except NotLocalError as error:
+                raise UnsupportedError(f"the model cannot run in tiles: {node.label} {error}") from None
+    for name in outputs:
+        if name not in walk.tracks:
+            raise UnsupportedError(f"the model cannot run in tiles: its output {name!r} is not an image")
+    alignment = tuple(math.lcm(*(each[side].step.numerator for each in walk.tracks.values())) for side in (0, 1))
+    return Reach(
+        walk.size, alignment, {name: (walk.values[name], walk.tracks[name]) for name in outputs}, walk.geometry
+    )
+
+
+def stand_in(name: str, value: Any) -> Tensor | None:
+    if isinstance(value, list):
+        raise UnsupportedError(f"its input {name!r} is a sequence")
+    return None if value is None else described(name, value)
+
+
+def _names_read(node: Node) -> list[str]:
+    graphs = [value for value in node.attributes.values() if isinstance(value, Graph)]
+    return [*filter(None, node.inputs), *(name for graph in graphs for name in graph.captured)]
+
+
+def _needed_nodes(graph: Graph, outputs: Sequence[str]) -> list[Node]:
+    wanted, nodes = set(outputs), []
+    for node in reversed(graph.nodes):
+        if not wanted.isdisjoint(node.outputs):
+            nodes.append(node)
+            wanted.update(_names_read(node))
+    return nodes[::-1]
+
+
+class _Walk:
+    def __init__(self, values: dict[str, Any], size: tuple[int, int]) -> None:
+        self.values, self.size = values, size
+        self.tracks: dict[str, Tracks] = {}
+        self.geometry: dict[str, Hashable] = {}
+        self._from_sizes: set[str] = set()  # computed from an image's shape
+
+    def follow(self, node: Node) -> None:
+        read = _names_read(node)
+        images = [name for name in read if name in self.tracks]
+        if not images or (node.op_type in ("Shape", "Size") and not node.domain):
+            if images or not self._from_sizes.isdisjoint(read):
+                self._from_sizes.update(node.outputs)
+            return
+        kind, inputs = "" if node.domain else node.op_type, [self.values.get(name) for name in node.inputs]
+        found: list[Hashable] = [self.geometry.get(node.label)]
+        if kind not in TAKE_SIZES:
+            found += [self._contents(name) for name in read if name in self._from_sizes]
+        for name in filter(None, node.outputs):
+            call = Call(node, inputs, self.values[name])
+            if kind in POINTWISE or kind == "Concat":
+                tracks = tuple(self._merged(call, side) for side in (0, 1))
+            elif kind in RULES and images == [node.inputs[0]]:
+                tracks = tuple(RULES[kind](call, track) for track in self.tracks[images[0]])
+            else:
+                raise NotLocalError("is not known to work on each neighbourhood of the image alone")
+            if tracks[0].axis == tracks[1].axis:
+                raise NotLocalError("merges the image's rows and columns")
+            self.tracks[name] = tracks
+            found.append(self._geometry(call.output, tracks))
+        self.geometry[node.label] = tuple(found)
+
+    def _merged(self, call: Call, side: int) -> Track:
+        shape, tracks = call.output.shape, []
+        for name, tensor in zip(call.node.inputs, call.inputs):
+            if name in self.tracks:
+                track = self.tracks[name][side]
+                tracks.append(track._replace(axis=track.axis + len(shape) - tensor.rank))
+                if tensor.shape[track.axis] != shape[tracks[-1].axis]:
+                    raise NotLocalError("joins or repeats images along their rows or columns")
+        axis, step = tracks[0][:2]
+        if any(track[:2] != (axis, step) for track in tracks):
+            raise NotLocalError("combines images that do not line up")
+        for name, tensor in zip(call.node.inputs, call.inputs):
+            if name and name not in self.tracks and ((1,) * len(shape) + tensor.shape)[axis - len(shape)] != 1:
+                raise NotLocalError(f"reads {name!r}, which differs from place to place in the image")
+        return Track(axis, step, max(track.first for track in tracks), min(track.last for track in tracks))
+
+    def _contents(self, name: str) -> bytes:
+        tensor = self.values[name]
+        if not (isinstance(tensor, Tensor) and tensor.constant):
+            raise NotLocalError(f"reads {name!r}, which depends on the image's size")
+        return tensor.numpy().tobytes()
+
+    def _geometry(self, tensor: Tensor, tracks: Tracks) -> Hashable:
+        """Lengths are measured from where the image's far edge falls."""
+        extents: list[Hashable] = list(tensor.shape)
+        for track, size in zip(tracks, self.size):
+            edge = size / track.step
+            extents[track.axis] = track.step, track.first, track.last - edge, tensor.shape[track.axis] - edge
+        return tuple(extents)
