@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 from texelrt.glsl import faults, linalg, views
 from texelrt.glsl.algebra import call, clamp, maximum, pick, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.expr import ZERO, Expr
+from texelrt.glsl.kinds import INDEX
+from texelrt.glsl.tensor import Tensor, compute, constant
 from texelrt.glsl.tracing import current
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
@@ -91,9 +92,11 @@ class Recurrence:
         return len(_BACKWARDS[self.direction]), self.x.shape[1 - self.layout], self.hidden
 
     def time(self, step: int, direction: Expr) -> Expr:
-        """The position in the sequence that `step` is at."""
-        backwards = direction + int(self.direction == "reverse")
-        return backwards * (self.steps - 1 - 2 * step) + step
+        """The position in the sequence that `step` is at. It is loaded, so that all steps are rendered as one."""
+        if self.steps == 1:
+            return ZERO
+        positions = constant([step, self.steps - 1 - step], "int32")
+        return positions[direction + int(self.direction == "reverse")].to(INDEX)
 
     def activate(self, number: int, count: int, direction: Expr, value: Expr, *, clipped: bool = True) -> Expr:
         """Apply activation `number` of the `count` that each direction has."""

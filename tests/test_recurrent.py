@@ -87,7 +87,7 @@ def test_a_long_sequence_takes_few_passes_programs_and_weights(backend):
         first, second = run(session, 100), run(session, 90)
     assert first.passes < 2.4 * 100
     assert first.programs_compiled <= 20
-    assert second.weight_bytes == first.weight_bytes
+    assert second.weight_bytes - first.weight_bytes <= 16 * 90  # a texel for the position of each step
 
 
 def test_no_steps_leave_the_state_as_it_was():
