@@ -76,7 +76,7 @@ class Recorder(Trace):
         """Plan and run the last segment."""
         with self.active():
             _guard(outputs)
-            segment = self._plan(outputs, [], lambda tensor: not self.run.on_device and _is_on_host(tensor))
+            segment = self._plan(outputs, [], _is_on_host)
             return self._run(segment)
 
     def _cut(self, asked: Sequence[Tensor], host_call: HostCall | None) -> list[Any]:
