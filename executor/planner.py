@@ -23,6 +23,10 @@ from texelrt.programs import ProgramCache
 from texelrt.scheduler import copy_of, schedule
 
 
+# Up to these sizes a shader is quicker to reach across the bus than the driver is to start a copy.
+_MAPPED_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**13, 2**18
+
+
 def block_of(layout: Layout, piece: int, target: Target) -> tuple[str, Size]:
     """The format and size of the texture or buffer that a piece needs."""
     if target.backend == "compute":
@@ -61,7 +65,7 @@ class Planner:
         needless = {fusion.root: fusion.inputs[0] for fusion in fusions if fusion.root in flat and _only_copies(fusion)}
         written = {tensor: needless.get(copy, copy) for tensor, copy in copies.items()}
         fusions = [fusion for fusion in fusions if fusion.root not in needless]
-        stored, slots = self._assign_memory(fusions, [*written.values(), *kept], layouts, resident)
+        stored, slots = self._assign_memory(fusions, list(written.values()), kept, layouts, resident)
         segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept))
         segment.uploads = {tensor.name: place for tensor, place in stored.items() if tensor.name is not None}
         segment.steps = tuple(step for fusion in fusions for step in self._steps(fusion, stored))
@@ -74,19 +78,26 @@ class Planner:
     def _assign_memory(
         self,
         fusions: Sequence[Fusion],
-        lasting: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        kept: Sequence[Tensor],
         layouts: Mapping[Tensor, Layout],
         resident: Mapping[Tensor, Stored],
     ) -> tuple[dict[Tensor, Stored], dict[Slot, Size]]:
         last_use = {source: step for step, fusion in enumerate(fusions) for source in fusion.inputs}
-        last_use.update(dict.fromkeys(lasting, len(fusions)))
+        last_use.update(dict.fromkeys((*outputs, *kept), len(fusions)))
         first_use = {tensor: -1 for tensor in last_use if tensor.name is not None}
         first_use.update({fusion.root: step for step, fusion in enumerate(fusions)})
-        requests = [
-            Request(*block_of(layouts[tensor], piece, self.target), first, last_use.get(tensor, first))
-            for tensor, first in first_use.items()
-            for piece in range(len(layouts[tensor].pieces))
-        ]
+        read = {source for fusion in fusions for source in fusion.inputs}
+        leaving = set(outputs) - read - set(kept)
+        requests = []
+        for tensor, first in first_use.items():
+            for piece in range(len(layouts[tensor].pieces)):
+                format, size = block_of(layouts[tensor], piece, self.target)
+                if format == "bytes" and first < 0 and size[0] <= _MAPPED_FEED_BYTES and not tensor.on_device:
+                    format = "upload"
+                elif format == "bytes" and first >= 0 and size[0] <= _MAPPED_OUTPUT_BYTES and tensor in leaving:
+                    format = "download"
+                requests.append(Request(format, size, first, last_use.get(tensor, first)))
         taken = {slot for place in resident.values() for slot in place.slots}
         assigned, sizes = assign_slots(requests, taken, reuse=self.reuse_memory)
         slots = iter(assigned)
@@ -140,7 +151,7 @@ def _fault_flags(checks: Sequence[Check]) -> Tensor:
 
 def _only_copies(fusion: Fusion) -> bool:
     """Whether an output's pass would write the very texels that it reads."""
-    if len(fusion.inputs) != 1 or fusion.inputs[0].constant or fusion.root.inputs == ():
+    if len(fusion.inputs) != 1 or fusion.inputs[0].constant or fusion.inputs[0].name or not fusion.root.inputs:
         return False
     source, read = fusion.inputs[0], fusion.root.inputs[0]
     before, after = fusion.layouts[source], fusion.layouts[fusion.root]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from texelrt.glsl import algebra, library
 from texelrt.glsl.emit import Emitter
 from texelrt.glsl.errors import LimitError
-from texelrt.glsl.expr import Expr, const, node, variable
+from texelrt.glsl.expr import ZERO, Expr, const, node, variable
 from texelrt.glsl.fusion import Fusion
 from texelrt.glsl.kinds import FLOAT, INT
 from texelrt.glsl.layout import Layout
@@ -61,11 +61,10 @@ class Shader:
         if self.target.subgroup_size:
             self.extensions.append("GL_KHR_shader_subgroup_shuffle")
 
-    def use_half_arithmetic(self, wanted: bool) -> bool:
-        used = wanted and self.target.half and self.target.half_arithmetic
+    def use_half_arithmetic(self, used: bool) -> None:
+        self.constants(HALF=used)
         if used:
             self.extensions.append("GL_NV_gpu_shader5")
-        return used
 
     def accessor(
         self, name: str, extents: Mapping[str, int], values: Callable[..., Sequence[Expr]], also: str = ""
@@ -80,23 +79,26 @@ class Shader:
         self.function(f"{result} {name}({', '.join(parameters)})", emitter)
 
     def epilogue(self, extents: Mapping[str, int], position: Callable[..., Sequence[Expr]]) -> None:
-        """Generate `void store(int, ..., vec4 value)`, which finishes and writes the texel at `position`."""
+        """Generate `RESULT finish(int, ..., vec4 value)` and `int offset_of(int, ...)` for the texel at `position`.
+
+        They are apart so that a kernel can start all the loads of its epilogue before its first `write`.
+        """
         texel = position(*map(variable, extents, extents.values()))
-        assert self.fusion.anchor is not None
-        values: dict[tuple[Expr, ...], Expr] = {}
-        self.lowering.given[self.fusion.anchor] = values.__getitem__
         lanes = self.layout.lanes(texel)
-        for lane, indices in enumerate(lanes):
-            if indices is not None:
-                shape = self.layout.shape
-                values[tuple(const(0) if extent == 1 else at for at, extent in zip(indices, shape))] = self.parameter(
-                    lane
-                )
-        emitter = Emitter()
-        assert lanes[0] is not None
-        (offset,) = emitter.values([self.layout.locate(lanes[0])[0]])
-        emitter.line(f"write({offset}, {self.vector(emitter, self.texel(texel))});")
-        self.function(f"void store({', '.join(f'int {each}' for each in extents)}, vec4 value)", emitter)
+        assert self.fusion.anchor is not None and lanes[0] is not None
+        values = {
+            tuple(ZERO if extent == 1 else at for at, extent in zip(indices, self.layout.shape)): self.parameter(lane)
+            for lane, indices in enumerate(lanes)
+            if indices is not None
+        }
+        self.lowering.given[self.fusion.anchor] = values.__getitem__
+        parameters = ", ".join(f"int {each}" for each in extents)
+        self._defines.append(f"#define RESULT {vector_type(self.layout)}\n")
+        finish, offset = Emitter(), Emitter()
+        finish.line(f"return {self.vector(finish, self.texel(texel))};")
+        self.function(f"RESULT finish({parameters}, vec4 value)", finish)
+        offset.line(f"return {offset.values([self.layout.locate(lanes[0])[0]])[0]};")
+        self.function(f"int offset_of({parameters})", offset)
 
     @staticmethod
     def parameter(lane: int) -> Expr:

@@ -28,6 +28,10 @@ class Target:
     tuned: bool = True  # False computes Conv and MatMul from their definitions, as an oracle
 
     @property
+    def computes_half(self) -> bool:
+        return self.half and self.half_arithmetic
+
+    @property
     def piece_texels(self) -> int:
         """The most texels in one texture or buffer."""
         if self.backend == "compute":

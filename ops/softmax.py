@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from texelrt.glsl.algebra import call
+from texelrt.glsl.algebra import call, select
 from texelrt.glsl.kernels.attention import SoftmaxOf
 from texelrt.glsl.reduce import reduce
 from texelrt.glsl.tensor import Tensor, apply
@@ -36,4 +36,7 @@ def softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     axes = row_axes(x, axis, opset)
     shifted = x - reduce(x, "max", axes)
-    return shifted - apply(lambda total: call("log", total), reduce(_exp(shifted), "add", axes))
+    # The greatest element's 1 is kept out of the sum, where it would swallow a small loss.
+    peaks = reduce(apply(lambda value: select(value.eq(0.0), 1.0, 0.0), shifted), "add", axes)
+    rest = reduce(apply(lambda value: select(value.eq(0.0), 0.0, call("exp", value)), shifted), "add", axes)
+    return shifted - apply(lambda small, ones: call("log1p", select(ones > 1, small + ones - 1, small)), rest, peaks)

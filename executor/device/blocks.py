@@ -11,6 +11,7 @@ import numpy as np
 
 from texelrt.device import gl as constants
 from texelrt.device.device import Device
+from texelrt.device.staging import as_bytes, can_map, delete_buffer, new_buffer, new_mapped_buffer, staging_of
 from texelrt.glsl.kinds import Array
 from texelrt.glsl.layout import NUMPY_TYPES
 from texelrt.plan import Size
@@ -20,7 +21,7 @@ _PIXEL_TYPES = {"f32": (0x1908, 0x1406), "f16": (0x1908, 0x140B), "i32": (0x8D99
 
 
 def block_bytes(format: str, size: Size) -> int:
-    return size[0] * size[1] * (1 if format == "bytes" else 4 * NUMPY_TYPES[format].itemsize)
+    return size[0] * size[1] * (4 * NUMPY_TYPES[format].itemsize if format in NUMPY_TYPES else 1)
 
 
 class Block(ABC):
@@ -45,19 +46,62 @@ class Block(ABC):
 
 
 class BufferBlock(Block):
-    def __init__(self, device: Device, format: str, size: Size) -> None:
-        super().__init__(device, format, size)
-        self.buffer = device.context.buffer(reserve=self.bytes)
-        self.name = self.buffer.glo
+    def __init__(self, device: Device, size: Size) -> None:
+        super().__init__(device, "bytes", size)
+
+
+class DeviceBuffer(BufferBlock):
+    def __init__(self, device: Device, size: Size) -> None:
+        super().__init__(device, size)
+        self.name, self._staging = new_buffer(device, self.bytes), staging_of(device)
 
     def write(self, values: Array, region: Size) -> None:
-        self.buffer.write(values)
+        self._staging.upload(self.device, self.name, as_bytes(values))
 
     def read(self, into: Array, region: Size) -> None:
-        self.buffer.read_into(into, into.nbytes)
+        self._staging.download(self.device, self.name, as_bytes(into))
 
     def release(self) -> None:
-        self.buffer.release()
+        delete_buffer(self.device, self.name)
+
+
+class MappedBuffer(BufferBlock):
+    """In host memory, where shaders reach it directly. For small feeds and outputs that is quicker than a copy."""
+
+    def __init__(self, device: Device, size: Size) -> None:
+        super().__init__(device, size)
+        self.name, self._memory = new_mapped_buffer(device, self.bytes)
+        self._staging = staging_of(device)
+
+    def write(self, values: Array, region: Size) -> None:
+        self._staging.wait(self.device)
+        self._memory[: values.nbytes] = as_bytes(values)
+
+    def read(self, into: Array, region: Size) -> None:
+        self._staging.wait(self.device)
+        into[:] = self._memory[: into.nbytes].view(into.dtype)
+
+    def release(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+        delete_buffer(self.device, self.name)
+
+
+class PlainBuffer(BufferBlock):
+    """For OpenGL 4.3, which cannot keep a buffer mapped."""
+
+    def __init__(self, device: Device, size: Size) -> None:
+        super().__init__(device, size)
+        self._buffer = device.context.buffer(reserve=self.bytes)
+        self.name = self._buffer.glo
+
+    def write(self, values: Array, region: Size) -> None:
+        self._buffer.write(values)
+
+    def read(self, into: Array, region: Size) -> None:
+        self._buffer.read_into(into, into.nbytes)
+
+    def release(self) -> None:
+        self._buffer.release()
 
 
 class TextureBlock(Block):
@@ -107,7 +151,8 @@ def framebuffer_of(device: Device, targets: Sequence[Block]) -> int:
 
 
 def allocate(device: Device, format: str, size: Size) -> Block:
-    block = (BufferBlock if format == "bytes" else TextureBlock)(device, format, size)
+    buffer = PlainBuffer if not can_map(device) else DeviceBuffer if format == "bytes" else MappedBuffer
+    block = TextureBlock(device, format, size) if format in NUMPY_TYPES else buffer(device, size)
     try:
         device.check(f"allocating {block.bytes} bytes")
     except BaseException:

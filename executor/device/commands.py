@@ -12,7 +12,10 @@ from texelrt.device import gl as constants
 from texelrt.device.blocks import Block, TextureBlock, framebuffer_of
 from texelrt.device.compiler import CompiledProgram
 from texelrt.device.device import Device
+from texelrt.device.staging import can_map, staging_of
 from texelrt.plan import Size
+
+_MAPPED_BUFFER_BARRIER = 0x4000
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -22,6 +25,7 @@ class Commands:
 
     def __init__(self, device: Device) -> None:
         self._device, self._gl = device, device.gl
+        self._staging = staging_of(device)
         self._calls: list[Call] = []
         self._step_ends: list[int] = []
         self._framebuffers: dict[tuple[Block, ...], int] = {}
@@ -54,11 +58,13 @@ class Commands:
     def close(self) -> None:
         """Make the results visible to whatever follows."""
         if self._written:
-            self._call(self._gl.MemoryBarrier, constants.STORAGE_BARRIER | constants.BUFFER_UPDATE_BARRIER)
+            mapped = _MAPPED_BUFFER_BARRIER if can_map(self._device) else 0
+            self._call(self._gl.MemoryBarrier, constants.STORAGE_BARRIER | constants.BUFFER_UPDATE_BARRIER | mapped)
         if self._framebuffers:
             self._call(self._gl.BindFramebuffer, constants.FRAMEBUFFER, 0)
 
     def run(self) -> None:
+        self._staging.busy |= bool(self._calls)
         for function, arguments in self._calls:
             function(*arguments)
 
@@ -66,6 +72,7 @@ class Commands:
         """The seconds that each step took. Timer queries mislead on software renderers, which get a wall clock."""
         gl, count = self._gl, len(self._step_ends) + 1
         queries, moments, start = (c_uint * count)(), [], 0
+        self._staging.busy = True
         gl.GenQueries(count, queries)
         for query, end in zip(queries, [0, *self._step_ends]):
             for function, arguments in self._calls[start:end]:

@@ -106,7 +106,9 @@ void main() {
         int row = first_row + team + i * TEAMS;
         float total = team_add(totals[i]);
         UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-            if (row < ROWS && member + j * TEAM < TEXELS) store(head, row, member + j * TEAM, sums[i * TEXELS_EACH + j] / total);
+            int texel = member + j * TEAM;
+            vec4 mean = sums[i * TEXELS_EACH + j] / total;
+            if (row < ROWS && texel < TEXELS) write(offset_of(head, row, texel), finish(head, row, texel, mean));
         }
     }
 }

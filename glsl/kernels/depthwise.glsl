@@ -22,7 +22,11 @@ void main() {
             }
         }
     }
+    RESULT results[4];
     UNROLL for (int i = 0; i < 4; i++) {
-        if (block * 4 + i < WIDTH) store(image, quad, y, block * 4 + i, sums[i]);
+        results[i] = finish(image, quad, y, min(block * 4 + i, WIDTH - 1), sums[i]);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        if (block * 4 + i < WIDTH) write(offset_of(image, quad, y, block * 4 + i), results[i]);
     }
 }

@@ -24,6 +24,7 @@ class Gemm(TunedKernel):
     product: Product
     tiling: Tiling
     constant_b: bool
+    half_arithmetic: bool = False  # then b is as `staged` gives it
 
     @property
     def problem(self) -> str:
@@ -60,7 +61,8 @@ class Gemm(TunedKernel):
 
         def b_row(group: Expr, tap: Expr, quad: Expr, part: Expr | int, texel: Expr) -> list[Expr]:
             k = quad * 4 + part
-            return [masked(k, product.b(inputs[1], group, tap, k, column)) for column in _lanes(texel)]
+            values = [product.b(inputs[1], group, tap, k, column) for column in _lanes(texel)]
+            return values if self.half_arithmetic else [masked(k, value) for value in values]
 
         def b_block(group: Expr, tap: Expr, quad: Expr, texel: Expr) -> list[Expr]:
             return [value for part in range(4) for value in b_row(group, tap, quad, part, texel)]
@@ -78,6 +80,7 @@ class Gemm(TunedKernel):
             TEXEL_LANES=tiling.texel_lanes,
             SPLIT=tiling.split,
             GROUP=tiling.invocations,
+            BATCH=tiling.batch,
             ROWS_ADJACENT=sizes.rows_adjacent,
             SINGLE_TAP=sizes.taps == 1,
         )
@@ -85,8 +88,8 @@ class Gemm(TunedKernel):
         step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
         if tiling.depth:
             a_loads, b_loads = tiling.loads
-            half = shader.use_half_arithmetic(self.half_storage)
-            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, HALF=half)
+            shader.use_half_arithmetic(self.half_arithmetic)
+            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, PREFETCH=tiling.prefetch)
             shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
         else:
             unrolled = sizes.taps <= _MOST_UNROLLED_TAPS and depth >= tiling.split
@@ -94,7 +97,9 @@ class Gemm(TunedKernel):
             shader.accessor("load_b", {**step, "texel": texels}, b_block)
         shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
         name = "gemm_shared" if tiling.depth else "gemm_direct"
-        source = shader.source(shader.template("gemm_tile") + shader.template(name))
+        source = shader.source(
+            shader.template("arithmetic") * bool(tiling.depth) + shader.template("gemm_tile") + shader.template(name)
+        )
         return Kernel((source,), sizes.groups * row_tiles * column_tiles, name=f"{name} {tiling}")
 
 

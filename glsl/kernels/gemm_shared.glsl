@@ -1,12 +1,8 @@
 // For large products: the work group stages DEPTH texels of the sum in shared memory, and fetches the next ones into
 // registers while it multiplies. For a convolution this is implicit GEMM: load_a gathers the patches.
-#if HALF == 1
-#define VALUE f16vec4
-#else
-#define VALUE vec4
-#endif
 #define A_PITCH (TILE_ROWS + (ROWS_ADJACENT == 1 ? 0 : DEPTH < 8 ? 8 / DEPTH : 1))  // spreads stores over the banks
 #define STEPS (TAPS * QUADS)
+#define HALF_STEPS (16 * SPLIT < DEPTH ? DEPTH : 16 * SPLIT)  // 64 terms are summed in 16 bits, and those sums in 32
 
 shared VALUE tile_a[DEPTH * A_PITCH];
 shared VALUE tile_b[DEPTH * 4 * TILE_TEXELS];
@@ -17,23 +13,20 @@ int a_step(int job) { return ROWS_ADJACENT == 1 ? quotient(job, TILE_ROWS) : rem
 int tap_of(int step) { return SINGLE_TAP == 1 ? 0 : remainder(step, TAPS); }
 int quad_of(int step) { return SINGLE_TAP == 1 ? step : quotient(step, TAPS); }
 
+// No branches: the driver would wait for a load before leaving one, and the point is to multiply meanwhile.
 void fetch_next(int first_step) {
     int self = int(gl_LocalInvocationIndex);
     UNROLL for (int i = 0; i < A_LOADS; i++) {
-        int job = self + i * GROUP, step = first_step + a_step(job);
-        int row = min(first_row + a_row(job), ROWS - 1);
-        bool wanted = STEPS % DEPTH == 0 || step < STEPS;
-        if ((i + 1) * GROUP <= DEPTH * TILE_ROWS || job < DEPTH * TILE_ROWS) {
-            next_a[i] = VALUE(wanted ? load_a(group, row, tap_of(step), quad_of(step)) : vec4(0.0));
-        }
+        int job = min(self + i * GROUP, DEPTH * TILE_ROWS - 1), step = first_step + a_step(job), last = min(step, STEPS - 1);
+        vec4 value = load_a(group, min(first_row + a_row(job), ROWS - 1), tap_of(last), quad_of(last));
+        next_a[i] = VALUE(mix(vec4(0.0), value, bvec4(STEPS % DEPTH == 0 || step < STEPS)));
     }
     UNROLL for (int i = 0; i < B_LOADS; i++) {
-        int job = self + i * GROUP, k = quotient(job, TILE_TEXELS), step = first_step + (k >> 2);
+        int job = min(self + i * GROUP, DEPTH * 4 * TILE_TEXELS - 1), k = quotient(job, TILE_TEXELS);
+        int step = first_step + (k >> 2), last = min(step, STEPS - 1);
         int texel = min(first_texel + remainder(job, TILE_TEXELS), TEXELS - 1);
-        bool wanted = STEPS % DEPTH == 0 || step < STEPS;
-        if ((i + 1) * GROUP <= DEPTH * 4 * TILE_TEXELS || job < DEPTH * 4 * TILE_TEXELS) {
-            next_b[i] = VALUE(wanted ? load_b(group, tap_of(step), quad_of(step), k & 3, texel) : vec4(0.0));
-        }
+        vec4 value = load_b(group, tap_of(last), quad_of(last), k & 3, texel);
+        next_b[i] = VALUE(mix(vec4(0.0), value, bvec4(STEPS % DEPTH == 0 || step < STEPS)));
     }
 }
 
@@ -55,40 +48,37 @@ void main() {
     if (!find_tile()) return;
     int self = int(gl_LocalInvocationIndex), lane = remainder(self, LANES), part = SPLIT == 1 ? 0 : quotient(self, LANES);
     int own_a = part * A_PITCH + row_lane(lane), own_b = part * 4 * TILE_TEXELS + texel_lane(lane);
-    fetch_next(0);
-    for (int first_step = 0; first_step < STEPS; first_step += DEPTH) {
-        stage_next();
-        barrier();
-        if (first_step + DEPTH < STEPS) fetch_next(first_step + DEPTH);
-#if HALF == 1
-#define RUNNING short_sums  // only one stage is summed in 16 bits
-        VALUE short_sums[ROWS_EACH * TEXELS_EACH];
+    VALUE running[ROWS_EACH * TEXELS_EACH];
+    if (PREFETCH > 0) fetch_next(0);
+    for (int block = 0; block < STEPS; block += HALF == 1 ? HALF_STEPS : STEPS) {
         UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
-            short_sums[i] = VALUE(0.0);
+            running[i] = VALUE(0.0);
         }
-#else
-#define RUNNING sums
-#endif
-        UNROLL for (int step = 0; step < DEPTH / SPLIT; step++) {
-            VALUE a[ROWS_EACH];
-            UNROLL for (int i = 0; i < ROWS_EACH; i++) {
-                a[i] = tile_a[own_a + step * SPLIT * A_PITCH + i * ROW_LANES];
-            }
-            UNROLL for (int k = 0; k < 4; k++) {
-                UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-                    VALUE b = tile_b[own_b + (step * SPLIT * 4 + k) * TILE_TEXELS + j * TEXEL_LANES];
-                    UNROLL for (int i = 0; i < ROWS_EACH; i++) {
-                        RUNNING[i * TEXELS_EACH + j] += b * a[i][k];
+        for (int first_step = block; first_step < (HALF == 1 ? min(block + HALF_STEPS, STEPS) : STEPS); first_step += DEPTH) {
+            if (PREFETCH == 0) fetch_next(first_step);
+            stage_next();
+            if (PREFETCH == 1) fetch_next(first_step + DEPTH);
+            barrier();
+            if (PREFETCH == 2) fetch_next(first_step + DEPTH);
+            UNROLL for (int step = 0; step < DEPTH / SPLIT; step++) {
+                VALUE a[ROWS_EACH];
+                UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+                    a[i] = tile_a[own_a + step * SPLIT * A_PITCH + i * ROW_LANES];
+                }
+                UNROLL for (int k = 0; k < 4; k++) {
+                    UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+                        VALUE b = tile_b[own_b + (step * SPLIT * 4 + k) * TILE_TEXELS + j * TEXEL_LANES];
+                        UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+                            running[i * TEXELS_EACH + j] += b * FACTOR(a[i], k);
+                        }
                     }
                 }
             }
+            barrier();
         }
-#if HALF == 1
         UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
-            sums[i] += vec4(short_sums[i]);
+            sums[i] = HALF == 1 ? sums[i] + vec4(running[i]) : vec4(running[i]);
         }
-#endif
-        barrier();
     }
     store_sums();
 }

@@ -10,8 +10,14 @@ layout(local_size_x = GROUP) in;
 int group, first_row, first_texel;
 vec4 sums[ROWS_EACH * TEXELS_EACH];
 
-int row_lane(int lane) { return ROWS_ADJACENT == 1 ? remainder(lane, ROW_LANES) : quotient(lane, TEXEL_LANES); }
-int texel_lane(int lane) { return ROWS_ADJACENT == 1 ? quotient(lane, ROW_LANES) : remainder(lane, TEXEL_LANES); }
+#define WIDTH (ROWS_ADJACENT == 1 ? ROW_LANES : TEXEL_LANES)
+#ifdef DEPTH
+#define SPREAD(lane) interleaved(lane, WIDTH)
+#else
+#define SPREAD(lane) ivec2(remainder(lane, WIDTH), quotient(lane, WIDTH))
+#endif
+int row_lane(int lane) { return SPREAD(lane)[1 - ROWS_ADJACENT]; }
+int texel_lane(int lane) { return SPREAD(lane)[ROWS_ADJACENT]; }
 
 // False for the spare work groups that round up a dispatch.
 bool find_tile() {
@@ -25,34 +31,49 @@ bool find_tile() {
     return group < GROUPS;
 }
 
-void store_sum(int lane, int index, vec4 sum) {
+// The row and texel of one of a lane's sums.
+ivec2 place_of(int lane, int index) {
     int row = first_row + row_lane(lane) + quotient(index, TEXELS_EACH) * ROW_LANES;
-    int texel = first_texel + texel_lane(lane) + remainder(index, TEXELS_EACH) * TEXEL_LANES;
-    if (row < ROWS && texel < TEXELS) store(group, row, texel, sum);
+    return ivec2(row, first_texel + texel_lane(lane) + remainder(index, TEXELS_EACH) * TEXEL_LANES);
 }
 
-#if SPLIT > 1
-#define BATCH (ROWS_EACH * TEXELS_EACH < 1024 / GROUP ? ROWS_EACH * TEXELS_EACH : 1024 / GROUP)
+RESULT finish_at(ivec2 place, vec4 sum) { return finish(group, min(place.x, ROWS - 1), min(place.y, TEXELS - 1), sum); }
+
+void write_at(ivec2 place, RESULT result) {
+    if (place.x < ROWS && place.y < TEXELS) write(offset_of(group, place.x, place.y), result);
+}
+
+#if SPLIT == 1
+void store_sums() {
+    int self = int(gl_LocalInvocationIndex);
+    UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+        RESULT results[ROWS_EACH];
+        UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+            results[i] = finish_at(place_of(self, i * TEXELS_EACH + j), sums[i * TEXELS_EACH + j]);
+        }
+        UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+            write_at(place_of(self, i * TEXELS_EACH + j), results[i]);
+        }
+    }
+}
+#else
 shared vec4 partials[BATCH * GROUP];
-#endif
 
 void store_sums() {
     int self = int(gl_LocalInvocationIndex);
-    UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
-#if SPLIT == 1
-        store_sum(self, i, sums[i]);
-#else
-        partials[i % BATCH * GROUP + self] = sums[i];
-        if (i % BATCH == BATCH - 1) {
-            barrier();
-            for (int job = self; job < BATCH * LANES; job += GROUP) {
-                int lane = remainder(job, LANES), index = quotient(job, LANES);
-                vec4 sum = vec4(0.0);
-                for (int part = 0; part < SPLIT; part++) sum += partials[index * GROUP + part * LANES + lane];
-                store_sum(lane, i - i % BATCH + index, sum);
-            }
-            if (i + 1 < ROWS_EACH * TEXELS_EACH) barrier();
+    UNROLL for (int batch = 0; batch < ROWS_EACH * TEXELS_EACH / BATCH; batch++) {
+        if (batch > 0) barrier();
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            partials[i * GROUP + self] = sums[batch * BATCH + i];
         }
-#endif
+        barrier();
+        for (int job = self; job < BATCH * LANES; job += GROUP) {
+            int lane = remainder(job, LANES), index = quotient(job, LANES);
+            vec4 sum = vec4(0.0);
+            for (int part = 0; part < SPLIT; part++) sum += partials[index * GROUP + part * LANES + lane];
+            ivec2 place = place_of(lane, batch * BATCH + index);
+            write_at(place, finish_at(place, sum));
+        }
     }
 }
+#endif

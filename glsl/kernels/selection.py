@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from texelrt.glsl.kernels import winograd
+from texelrt.glsl.kernels.arithmetic import staged
 from texelrt.glsl.kernels.gemm import Gemm
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.kernels.tilings import default_tiling, tilings
@@ -17,4 +18,5 @@ def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     if isinstance(chosen, winograd.Strips):
         assert isinstance(product, ConvProduct)
         return winograd.multiply(product, a, b, chosen)
-    return tuned(Gemm(product, chosen, b.constant), (a, b), product.shape, a.dtype)
+    half = trace.target.computes_half and b.constant and chosen.depth > 0
+    return tuned(Gemm(product, chosen, b.constant, half), (a, staged(b) if half else b), product.shape, a.dtype)

@@ -17,6 +17,7 @@ class Tiling(NamedTuple):
     texel_lanes: int
     split: int
     depth: int = 0  # texels of the sum staged in shared memory; 0 is the direct kernel
+    prefetch: int = 1
 
     def __str__(self) -> str:
         return f"{self.rows_each}x{self.texels_each}/{self.row_lanes}x{self.texel_lanes}x{self.split}/{self.depth}"
@@ -39,8 +40,13 @@ class Tiling(NamedTuple):
         return -(-self.depth * self.rows // self.invocations), -(-self.depth * 4 * self.texels // self.invocations)
 
     @property
+    def batch(self) -> int:
+        """How many of an invocation's split sums pass through shared memory at a time. All sizes are powers of two."""
+        return min(self.rows_each * self.texels_each, 1024 // self.invocations)
+
+    @property
     def shared_bytes(self) -> int:
-        partials = min(self.rows_each * self.texels_each * self.invocations, 1024) if self.split > 1 else 0
+        partials = self.batch * self.invocations if self.split > 1 else 0
         return 16 * (self.depth * (self.rows + 2 + 4 * self.texels) + partials)
 
     def tiles(self, sizes: Sizes) -> tuple[int, int]:

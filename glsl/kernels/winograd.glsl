@@ -2,11 +2,7 @@
 // are transformed as they are staged, each invocation sums one point of one strip, and the points meet in shared memory.
 layout(local_size_x = GROUP) in;
 
-#if HALF == 1
-#define VALUE f16vec4
-#else
-#define VALUE vec4
-#endif
+#define HALF_QUADS 8  // 96 terms are summed in 16 bits, and those sums in 32
 #define TILE_TEXELS (TEXELS_EACH * TEXEL_LANES)
 #define LANES (STRIP_LANES * TEXEL_LANES)
 #define PITCH (SPAN | 1)  // odd, so that strips fall in different banks
@@ -16,7 +12,7 @@ layout(local_size_x = GROUP) in;
 
 shared VALUE pool[SHARED];  // the staged image, then the staged weights; at the end, the sums
 vec4 next_x[X_LOADS * POINTS];
-VALUE next_weights[WEIGHT_LOADS + 1];
+VALUE next_weights[WEIGHT_LOADS];
 int first_strip = 0, first_texel = 0;
 
 // Its first column, first row and image.
@@ -28,13 +24,11 @@ ivec3 corner_of(int strip) {
 void fetch_next(int first_quad) {
     int self = int(gl_LocalInvocationIndex);
     UNROLL for (int i = 0; i < X_LOADS; i++) {
-        int job = self + i * GROUP, strip = quotient(job, SPAN);
+        int job = min(self + i * GROUP, COLUMNS - 1), strip = quotient(job, SPAN);
         ivec3 corner = corner_of(min(first_strip + remainder(strip, STRIP_LANES), IMAGES * DOWN * ACROSS - 1));
         int quad = min(first_quad + quotient(strip, STRIP_LANES), QUADS - 1);
-        if (job < COLUMNS) {
-            UNROLL for (int row = 0; row < POINTS; row++) {
-                next_x[i * POINTS + row] = load_x(corner.z, quad, corner.y + row, corner.x + remainder(job, SPAN));
-            }
+        UNROLL for (int row = 0; row < POINTS; row++) {
+            next_x[i * POINTS + row] = load_x(corner.z, quad, corner.y + row, corner.x + remainder(job, SPAN));
         }
     }
     UNROLL for (int i = 0; i < WEIGHT_LOADS; i++) {
@@ -57,6 +51,19 @@ void stage_next() {
             pool[at + APART] = VALUE(d1 + d2);
             pool[at + 2 * APART] = VALUE(d2 - d1);
             pool[at + 3 * APART] = VALUE(d1 - d3);
+#elif STRIP_HEIGHT == 6
+            vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5], d6 = next_x[i * POINTS + 6], d7 = next_x[i * POINTS + 7];
+            vec4 even = d2 + d6 - 4.25 * d4, odd = d1 + d5 - 4.25 * d3;
+            vec4 far_even = d6 + 0.25 * d2 - 1.25 * d4, far_odd = 0.5 * d1 - 2.5 * d3 + 2.0 * d5;
+            vec4 near_even = d6 + 4.0 * d2 - 5.0 * d4, near_odd = 2.0 * d1 - 2.5 * d3 + 0.5 * d5;
+            pool[at] = VALUE(d0 - d6 + 5.25 * (d4 - d2));
+            pool[at + APART] = VALUE(even + odd);
+            pool[at + 2 * APART] = VALUE(even - odd);
+            pool[at + 3 * APART] = VALUE(far_even + far_odd);
+            pool[at + 4 * APART] = VALUE(far_even - far_odd);
+            pool[at + 5 * APART] = VALUE(near_even + near_odd);
+            pool[at + 6 * APART] = VALUE(near_even - near_odd);
+            pool[at + 7 * APART] = VALUE(d7 - d1 + 5.25 * (d3 - d5));
 #else
             vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5];
             vec4 even = d4 - 4.0 * d2, odd = d3 - 4.0 * d1, near_even = d4 - d2, near_odd = d3 - d1;
@@ -95,18 +102,32 @@ void store_columns(int lanes_first_texel) {
     for (int job = int(gl_LocalInvocationIndex); job < LANES * STRIP_WIDTH; job += GROUP) {
         int lane = quotient(job, STRIP_WIDTH), offset = remainder(job, STRIP_WIDTH), at = lane * RESULT_PITCH + offset;
         ivec3 corner = corner_of(first_strip + remainder(lane, STRIP_LANES));
-        int x = corner.x + offset, texel = lanes_first_texel + quotient(lane, STRIP_LANES);
+        int x = corner.x + offset, texel = lanes_first_texel + quotient(lane, STRIP_LANES) * TEXELS_EACH;
         vec4 m1 = get_sum(at + APART), m2 = get_sum(at + 2 * APART), m3 = get_sum(at + 3 * APART);
 #if STRIP_HEIGHT == 2
         vec4 outputs[2] = vec4[2](get_sum(at) + m1 + m2, m1 - m2 - m3);
+#elif STRIP_HEIGHT == 6
+        vec4 m4 = get_sum(at + 4 * APART), m5 = get_sum(at + 5 * APART), m6 = get_sum(at + 6 * APART);
+        vec4 even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4, near_even = m5 + m6, near_odd = m5 - m6;
+        vec4 outputs[6] = vec4[6](
+            even + far_even + near_even + get_sum(at),
+            odd + 2.0 * far_odd + 0.5 * near_odd,
+            even + 4.0 * far_even + 0.25 * near_even,
+            odd + 8.0 * far_odd + 0.125 * near_odd,
+            even + 16.0 * far_even + 0.0625 * near_even,
+            odd + 32.0 * far_odd + 0.03125 * near_odd + get_sum(at + 7 * APART));
 #else
         vec4 m4 = get_sum(at + 4 * APART), even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4;
         vec4 last = odd + 8.0 * far_odd + get_sum(at + 5 * APART);
         vec4 outputs[4] = vec4[4](get_sum(at) + even + far_even, odd + 2.0 * far_odd, even + 4.0 * far_even, last);
 #endif
         if (corner.z < IMAGES && x < WIDTH && texel < TEXELS) {
+            RESULT results[STRIP_HEIGHT];
             UNROLL for (int row = 0; row < STRIP_HEIGHT; row++) {
-                if (corner.y + row < HEIGHT) store(corner.z, texel, corner.y + row, x, outputs[row]);
+                results[row] = finish(corner.z, texel, min(corner.y + row, HEIGHT - 1), x, outputs[row]);
+            }
+            UNROLL for (int row = 0; row < STRIP_HEIGHT; row++) {
+                if (corner.y + row < HEIGHT) write(offset_of(corner.z, texel, corner.y + row, x), results[row]);
             }
         }
     }
@@ -117,63 +138,56 @@ void main() {
     if (number >= STRIP_TILES * TEXEL_TILES) return;
     first_texel = remainder(number, TEXEL_TILES) * TILE_TEXELS;
     first_strip = quotient(number, TEXEL_TILES) * STRIP_LANES;
-    int point = quotient(self, LANES), texel_lane = quotient(remainder(self, LANES), STRIP_LANES);
-    int own_x = (point * DEPTH * STRIP_LANES + remainder(self, STRIP_LANES)) * PITCH;
-    int own_weights = STAGED_X + point * 12 * DEPTH * TILE_TEXELS + texel_lane;
+    ivec2 lane = interleaved(remainder(self, LANES), STRIP_LANES);
+    int point = quotient(self, LANES), own_sums = (point * LANES + lane.y * STRIP_LANES + lane.x) * RESULT_PITCH;
+    int own_x = (point * DEPTH * STRIP_LANES + lane.x) * PITCH;
+    int own_weights = STAGED_X + point * 12 * DEPTH * TILE_TEXELS + lane.y * TEXELS_EACH;
     vec4 sums[STRIP_WIDTH * TEXELS_EACH];
     UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
         sums[i] = vec4(0.0);
     }
-    fetch_next(0);
-    for (int first_quad = 0; first_quad < QUADS; first_quad += DEPTH) {
-        stage_next();
-        barrier();
-        if (first_quad + DEPTH < QUADS) fetch_next(first_quad + DEPTH);
-#if HALF == 1
-#define RUNNING short_sums  // only one stage is summed in 16 bits
-        VALUE short_sums[STRIP_WIDTH * TEXELS_EACH];
+    VALUE running[STRIP_WIDTH * TEXELS_EACH];
+    if (PREFETCH > 0) fetch_next(0);
+    for (int block = 0; block < QUADS; block += HALF == 1 ? HALF_QUADS : QUADS) {
         UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
-            short_sums[i] = VALUE(0.0);
+            running[i] = VALUE(0.0);
         }
-#else
-#define RUNNING sums
-#endif
-        UNROLL for (int quad = 0; quad < DEPTH; quad++) {
-            if (QUADS % DEPTH == 0 || first_quad + quad < QUADS) {
-                VALUE row[SPAN];
-                UNROLL for (int x = 0; x < SPAN; x++) {
-                    row[x] = pool[own_x + quad * STRIP_LANES * PITCH + x];
-                }
-                UNROLL for (int k = 0; k < 4; k++) {
-                    UNROLL for (int tap = 0; tap < 3; tap++) {
-                        UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-#if WEIGHT_LOADS > 0
-                            VALUE weight = pool[own_weights + ((tap * DEPTH + quad) * 4 + k) * TILE_TEXELS + j * TEXEL_LANES];
-#else
-                            int texel = min(first_texel + texel_lane + j * TEXEL_LANES, TEXELS - 1);
-                            VALUE weight = VALUE(load_weight(point, tap, (first_quad + quad) * 4 + k, texel));
-#endif
-                            UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
-                                RUNNING[j * STRIP_WIDTH + x] += weight * row[x + tap][k];
+        for (int first_quad = block; first_quad < (HALF == 1 ? min(block + HALF_QUADS, QUADS) : QUADS); first_quad += DEPTH) {
+            if (PREFETCH == 0) fetch_next(first_quad);
+            stage_next();
+            if (PREFETCH == 1) fetch_next(first_quad + DEPTH);
+            barrier();
+            if (PREFETCH == 2) fetch_next(first_quad + DEPTH);
+            UNROLL for (int quad = 0; quad < DEPTH; quad++) {
+                if (QUADS % DEPTH == 0 || first_quad + quad < QUADS) {
+                    VALUE row[SPAN];
+                    UNROLL for (int x = 0; x < SPAN; x++) {
+                        row[x] = pool[own_x + quad * STRIP_LANES * PITCH + x];
+                    }
+                    UNROLL for (int k = 0; k < 4; k++) {
+                        UNROLL for (int tap = 0; tap < 3; tap++) {
+                            UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+                                VALUE weight = pool[own_weights + ((tap * DEPTH + quad) * 4 + k) * TILE_TEXELS + j];
+                                UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
+                                    running[j * STRIP_WIDTH + x] += weight * FACTOR(row[x + tap], k);
+                                }
                             }
                         }
                     }
                 }
             }
+            barrier();
         }
-#if HALF == 1
         UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
-            sums[i] += vec4(short_sums[i]);
+            sums[i] = HALF == 1 ? sums[i] + vec4(running[i]) : vec4(running[i]);
         }
-#endif
-        barrier();
     }
     UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
         if (j > 0) barrier();
         UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
-            put_sum(self * RESULT_PITCH + x, sums[j * STRIP_WIDTH + x]);
+            put_sum(own_sums + x, sums[j * STRIP_WIDTH + x]);
         }
         barrier();
-        store_columns(first_texel + j * TEXEL_LANES);
+        store_columns(first_texel + j);
     }
 }

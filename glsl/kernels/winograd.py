@@ -14,6 +14,7 @@ import numpy as np
 
 from texelrt.glsl.algebra import inside, select
 from texelrt.glsl.expr import Expr
+from texelrt.glsl.kernels.arithmetic import staged
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.layout import quads
 from texelrt.glsl.shader import Shader
@@ -25,6 +26,10 @@ from texelrt.glsl.tuned import TunedKernel
 _WEIGHT_TRANSFORMS = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+    6: np.array(
+        [[90, 0, 0], [-20, -20, -20], [-20, 20, -20], [1, 2, 4], [1, -2, 4], [64, 32, 16], [64, -32, 16], [0, 0, 90]]
+    )
+    / 90,
 }
 
 
@@ -37,7 +42,7 @@ class Strips(NamedTuple):
     strip_lanes: int
     texel_lanes: int
     depth: int  # texels of input channels staged at a time
-    staged_weights: int = 1
+    prefetch: int = 1
 
     def __str__(self) -> str:
         return "F{}x{}x{}/{}x{}/{}/{}".format(*self)
@@ -58,7 +63,7 @@ class Strips(NamedTuple):
     def staged_texels(self) -> tuple[int, int]:
         """Of the image and of the weights."""
         rounds = self.depth * self.points
-        return rounds * self.strip_lanes * (self.width + 2 | 1), rounds * 12 * self.texels * self.staged_weights
+        return rounds * self.strip_lanes * (self.width + 2 | 1), rounds * 12 * self.texels
 
     def shared_bytes(self, half: bool) -> int:
         staging, results = sum(self.staged_texels), self.invocations * (self.width | 1)
@@ -120,8 +125,10 @@ class Winograd(TunedKernel):
             return [masked(quad * 4 + lane, x[(image, quad * 4 + lane, *source)], within) for lane in range(4)]
 
         def load_weight(point: Expr, tap: Expr, channel: Expr, texel: Expr) -> list[Expr]:
-            return [masked(channel, weights[point, tap, channel, texel * 4 + lane]) for lane in range(4)]
+            return [weights[point, tap, channel, texel * 4 + lane] for lane in range(4)]
 
+        half = shader.target.computes_half
+        shader.use_half_arithmetic(half)
         staged_x, staged_weights = strips.staged_texels
         columns = strips.depth * strips.strip_lanes * (strips.width + 2)
         shader.sizes(IMAGES=batch, HEIGHT=height, WIDTH=width, DOWN=down, ACROSS=across, QUADS=depth, TEXELS=texels)
@@ -139,7 +146,7 @@ class Winograd(TunedKernel):
             X_LOADS=-(-columns // strips.invocations),
             WEIGHT_LOADS=-(-staged_weights // strips.invocations),
             STAGED_X=staged_x,
-            HALF=(half := shader.use_half_arithmetic(True)),
+            PREFETCH=strips.prefetch,
             SHARED=strips.shared_bytes(half) // (8 if half else 16),
         )
         region = {"row": down * strips.height + 2, "column": across * strips.width + 2}
@@ -147,7 +154,9 @@ class Winograd(TunedKernel):
         shader.accessor("load_weight", {"point": strips.points, "tap": 3, "k": 4 * depth, "texel": texels}, load_weight)
         shader.epilogue({"image": batch, "texel": texels, "y": height, "x": width}, lambda *position: position)
         return Kernel(
-            (shader.source(shader.template("winograd")),), strip_tiles * texel_tiles, name=f"winograd {strips}"
+            (shader.source(shader.template("arithmetic") + shader.template("winograd")),),
+            strip_tiles * texel_tiles,
+            name=f"winograd {strips}",
         )
 
 
@@ -160,4 +169,4 @@ def multiply(product: ConvProduct, x: Tensor, weights: Tensor, strips: Strips) -
         return top + middle + bottom
 
     prepared = compute((strips.points, 3, *weights.shape[2:]), np.float32, transformed)
-    return tuned(Winograd(product, strips), (x, prepared), product.shape, x.dtype)
+    return tuned(Winograd(product, strips), (x, staged(prepared)), product.shape, x.dtype)
