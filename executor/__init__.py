@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from texelrt.denoiser import Denoiser
     from texelrt.device.device import DeviceInfo, devices
     from texelrt.device.views import TextureView
     from texelrt.device_tensor import DeviceTensor
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Denoiser",
     "DeviceError",
     "DeviceInfo",
     "DeviceTensor",
@@ -67,7 +69,7 @@ __all__ = [
 ]
 
 # Searched in this order, the lightest first, so that `import texelrt` itself loads nothing.
-_MODULES = ("glsl.errors", "limits", "graph", "options", "device.device", "session", "web.export")
+_MODULES = ("glsl.errors", "limits", "graph", "options", "device.device", "session", "web.export", "denoiser")
 
 
 def __getattr__(name: str) -> Any:

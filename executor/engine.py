@@ -40,7 +40,8 @@ class Engine:
 
     @property
     def device_bytes(self) -> int:
-        return sum(block.bytes for block in self._blocks.values()) + self.pool.bytes
+        scratch = sum(commands.scratch_bytes for commands in self._commands.values())
+        return sum(block.bytes for block in self._blocks.values()) + self.pool.bytes + scratch
 
     @property
     def weight_bytes(self) -> int:
@@ -154,8 +155,11 @@ class Engine:
             for step in segment.steps:
                 program = self._programs[step.program]
                 program.finish()
-                commands.add(program, step.numbers, self._find(step.inputs), self._find(step.outputs), step.size)
+                inputs, outputs = self._find(step.inputs), self._find(step.outputs)
+                commands.add(program, step.numbers, inputs, outputs, step.size, step.kernel.mipmap_levels)
             commands.close()
+            if commands.scratch_bytes:
+                self._check_room(commands.scratch_bytes)
         except BaseException:
             commands.release()
             raise

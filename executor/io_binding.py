@@ -61,7 +61,7 @@ class OrtValue:
     def _assign(self, value: Array | DeviceTensor, subject: str) -> None:
         if (value.shape, value.dtype) != (self._value.shape, self._value.dtype):
             raise InputError(
-                f"{subject} is {value.dtype} {list(value.shape)}, but the OrtValue is {self._value.dtype} {self.shape()}"
+                f"{subject} is {value.dtype} {list(value.shape)}, and the OrtValue {self._value.dtype} {self.shape()}"
             )
         if isinstance(self._value, np.ndarray) and self._device_type == "cpu":
             self._value[...] = value

@@ -34,7 +34,6 @@ class Run:
     values: dict[str, Any]  # the feeds, with sequences taken apart, and what the host has computed
     options: RunOptions | None = None
     destinations: Mapping[str, Destination] | None = None  # of each output, in order; None where all are arrays
-    on_device: bool = False
     passes: int = 0
     host_nodes: list[str] = field(default_factory=list)
     path: list[Visit] = field(default_factory=list)

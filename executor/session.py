@@ -26,6 +26,7 @@ from texelrt.run import Destination
 from texelrt.runtime import Runtime
 from texelrt.support import require_support
 from texelrt.tiling.tiler import Progress, Tiler
+from texelrt.tuning_file import stored_chooser
 
 if TYPE_CHECKING:
     import moderngl
@@ -77,6 +78,7 @@ class InferenceSession:
         self._runtime: Runtime | None = Runtime(
             self._model, self._device, target, self._options.limits, reuse_memory=self._options.enable_mem_reuse
         )
+        self._runtime.chooser = stored_chooser(self._device.info.name, target)
         self._finalizer = weakref.finalize(self, self._device.release_later, self._runtime.release)
 
     def _target(self, offered: Target, precision: str) -> Target:

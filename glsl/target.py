@@ -23,6 +23,7 @@ class Target:
     subgroup_size: int = 0  # 0 without subgroup shuffles
     half_arithmetic: bool = False
     processors: int = 16  # how many work groups run side by side, roughly
+    mipmaps: bool = False  # whether passes can be summed by mipmap generation, which the browser's player lacks
     software: bool = False
     half: bool = False  # precision="fp16"
     tuned: bool = True  # False computes Conv and MatMul from their definitions, as an oracle

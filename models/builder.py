@@ -18,22 +18,24 @@ IR_VERSION = 8
 
 
 class GraphBuilder:
-    """Collects a float32 graph with one output. Each method returns the name of the value that it adds."""
+    """Collects a graph whose outputs are float32. Each method returns the name of the value that it adds."""
 
     def __init__(self, name: str) -> None:
         self._graph = onnx.GraphProto(name=name)
 
-    def input(self, name: str, shape: Shape) -> str:
-        self._graph.input.append(_float_value(name, shape))
+    def input(self, name: str, shape: Shape, element_type: int = onnx.TensorProto.FLOAT) -> str:
+        self._graph.input.append(helper.make_tensor_value_info(name, element_type, shape))
         return name
 
-    def constant(self, name: str, value: FloatArray) -> str:
+    def constant(self, name: str, value: NDArray[Any]) -> str:
         self._graph.initializer.append(numpy_helper.from_array(value, name))
         return name
 
-    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+    def node(self, op_type: str, *inputs: str | float | list[int], **attributes: Any) -> str:
+        """An input that is a number becomes a float32 constant, and one that is a list an int64 constant."""
         name = f"{op_type.lower()}_{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(op_type, inputs, [name], name=name, **attributes))
+        names = [self._named(value, f"{name}_input_{position}") for position, value in enumerate(inputs)]
+        self._graph.node.append(helper.make_node(op_type, names, [name], name=name, **attributes))
         return name
 
     def conv(self, x: str, weights: Weights, layer: str, stride: int = 1) -> str:
@@ -50,12 +52,22 @@ class GraphBuilder:
         """A maximum that halves the height and the width."""
         return self.node("MaxPool", x, kernel_shape=[size] * 2, pads=[padding] * 4, strides=[2, 2])
 
+    def output(self, name: str, shape: Shape) -> str:
+        """Makes the last node's value an output."""
+        self._graph.node[-1].output[0] = name
+        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        return name
+
     def finish(self, output: str, shape: Shape) -> onnx.ModelProto:
-        """The model, with the last node's value as its output."""
-        self._graph.node[-1].output[0] = output
-        self._graph.output.append(_float_value(output, shape))
+        """The model, with the last node's value as its last output."""
+        self.output(output, shape)
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(self._graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="texelrt")
+
+    def _named(self, value: str | float | list[int], name: str) -> str:
+        if isinstance(value, str):
+            return value
+        return self.constant(name, np.array(value, np.int64 if isinstance(value, list) else np.float32))
 
     def _parameters(self, weights: Weights, layer: str) -> list[str]:
         names = (f"{layer}.weight", f"{layer}.bias")
@@ -69,7 +81,3 @@ def he_normal(rng: np.random.Generator, shape: Sequence[int]) -> FloatArray:
 
 def uniform(rng: np.random.Generator, low: float, high: float, count: int) -> FloatArray:
     return rng.uniform(low, high, count).astype(np.float32)
-
-
-def _float_value(name: str, shape: Shape) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

@@ -2,7 +2,7 @@
 
 A graph takes `input`, float32 [1, C, height, width], and gives `output`, [1, 3, height, width]. C is 3, 6 or 9:
 colour, albedo and normal, each in 0..1. The height and width must be multiples of ALIGNMENT. Transfer curves,
-exposure and padding are the caller's job.
+exposure and padding are added by `denoising`.
 """
 
 import os
@@ -67,25 +67,35 @@ _WIDTHS: dict[Size, tuple[int, ...]] = {
 
 def load(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """The network that a .tza file holds. Any fault is a ModelError that names the file."""
+    return build(read_weights(path))
+
+
+def read_weights(path: str | os.PathLike[str]) -> Weights:
     weights = tza.read(path)
     try:
-        return build(weights)
+        check(weights)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
+    return weights
 
 
 def build(weights: Weights) -> onnx.ModelProto:
     """The network that these weights belong to, told by their names and shapes."""
-    _check(weights)
-    stages = topology(weights)
+    check(weights)
     graph = GraphBuilder("open_image_denoise")
+    add_network(graph, graph.input(INPUT_NAME, [1, input_channels(weights), "height", "width"]), weights)
+    return graph.finish(OUTPUT_NAME, [1, OUTPUT_CHANNELS, "height", "width"])
+
+
+def add_network(graph: GraphBuilder, x: str, weights: Weights) -> str:
+    """`weights` have been checked."""
+    stages = topology(weights)
 
     def convolve(x: str, stage: tuple[str, ...]) -> str:
         for layer in stage:
             x = graph.node("Relu", graph.conv(x, weights, layer))
         return x
 
-    x = graph.input(INPUT_NAME, [1, input_channels(weights), "height", "width"])
     scales = graph.constant("upsample_scales", np.array([1, 1, 2, 2], np.float32))
     skips = []
     for stage in stages.encoder:
@@ -97,7 +107,7 @@ def build(weights: Weights) -> onnx.ModelProto:
             "Resize", x, "", scales, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"
         )
         x = convolve(graph.node("Concat", x, skips.pop(), axis=1), stage)
-    return graph.finish(OUTPUT_NAME, [1, OUTPUT_CHANNELS, "height", "width"])
+    return x
 
 
 def topology(weights: Weights) -> Topology:
@@ -137,7 +147,7 @@ def _kernel_shapes(stages: Topology, channels: int, widths: dict[str, int]) -> I
             channels = widths[layer]
 
 
-def _check(weights: Weights) -> None:
+def check(weights: Weights) -> None:
     problem = next(_problems(weights), None)
     if problem:
         raise ModelError(f"not the weights of an Open Image Denoise network: {problem}")

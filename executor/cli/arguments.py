@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from texelrt import InferenceSession
@@ -35,9 +35,19 @@ def add_session_options(parser: argparse.ArgumentParser) -> None:
 def open_session(model: str | bytes, arguments: argparse.Namespace) -> InferenceSession:
     from texelrt import InferenceSession
 
-    # An option that was not given is left to the session, which reads the environment.
+    return InferenceSession(model, **session_settings(arguments))
+
+
+def session_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """An option that was not given is left to the session, which reads the environment."""
     chosen = {name: getattr(arguments, name) for name in ("backend", "device", "precision")}
-    return InferenceSession(model, **{name: value for name, value in chosen.items() if value is not None})
+    return {name: value for name, value in chosen.items() if value is not None}
+
+
+def add_tile_options(parser: argparse.ArgumentParser, memory_note: str) -> None:
+    group = parser.add_argument_group("tiles", "A large image runs in overlapping tiles, with the same result.")
+    group.add_argument("--tile", type=positive_integer, metavar="N", help="tiles have sides of at most N pixels")
+    group.add_argument("--memory", type=positive_integer, metavar="MB", help=f"device memory to fit; {memory_note}")
 
 
 def add_picture_options(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+_BAR_CELLS = 20
 
 
 def printable(text: str) -> str:
@@ -26,3 +29,23 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 def print_json(value: object) -> None:
     """NaN and the infinities, which JSON lacks, become null."""
     print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
+
+
+@contextmanager
+def progress_bar(unit: str = "tile") -> Iterator[Callable[[int, int], None]]:
+    """On standard error. A terminal sees it redrawn, and a log gets a line whenever it grows."""
+    redraws, drawn = sys.stderr.isatty(), 0
+
+    def draw(done: int, total: int) -> None:
+        nonlocal drawn
+        filled = _BAR_CELLS * done // total
+        bar = f"[{'#' * filled:<{_BAR_CELLS}}] {done} of {total} {unit}{'s' * (total != 1)}"
+        if redraws or filled > drawn:
+            print(f"\r{bar}" if redraws else f"{bar}\n", end="", file=sys.stderr, flush=True)
+            drawn = max(filled, redraws)
+
+    try:
+        yield draw
+    finally:
+        if redraws and drawn:
+            print(file=sys.stderr)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from texelrt.cli import demo, devices, export, inspect, run, serve, verify
+from texelrt.cli import demo, denoise, devices, export, inspect, run, serve, verify
 from texelrt.cli.console import report
 from texelrt.glsl.errors import TexelError
 
@@ -19,6 +19,7 @@ COMMANDS = (
     demo,
     devices,
     run,
+    denoise,
     serve,
     export,
     inspect,

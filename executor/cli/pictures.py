@@ -30,6 +30,7 @@ class PictureOptions:
     scale: float | None = None
     bgr: bool = False
     background: str | None = None
+    tiled: bool = False  # a model's fixed size is then that of a tile, not of the picture
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> PictureOptions:
@@ -50,6 +51,8 @@ def picture_to_tensor(
     channels_first = _channels_first(shape, subject)
     channels, height, width = shape[-3:] if channels_first else (shape[-1], *shape[-3:-1])
     pixels = _with_channels(pixels, channels if isinstance(channels, int) else 3, options.background, subject)
+    if options.tiled:
+        height = width = None
     pixels = _resized(pixels, options.resize or _natural_size(pixels, width, height), options.crop)
     if options.bgr:
         pixels = _swap_red_and_blue(pixels)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from texelrt.cli.float_pictures import float_format, parse_pfm, read_exr
 from texelrt.glsl.errors import InputError, TexelError
 
 # UTF-32 comes first, since its little-endian mark begins with UTF-16's.
@@ -82,17 +83,29 @@ def _read_array(file: IO[bytes], subject: str) -> NDArray[Any]:
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
+def is_float_picture(path: Path) -> bool:
+    """Whether it is PFM or EXR, whose values are linear and may lie outside 0..1."""
+    with _opened(path) as file:
+        return float_format(file.read(4)) is not None
+
+
 def read_picture(path: Path) -> NDArray[np.float32]:
     """Upright pixels in 0..1, as [height, width, 3], or [height, width, 4] where some are not opaque."""
     with _opened(path) as file:
+        if kind := float_format(file.read(4)):
+            file.seek(0)
+            return parse_pfm(file.read(), repr(str(path))) if kind == "pfm" else _without_opaque_alpha(read_exr(path))
         image = Image.open(file)
         if image.format == "EPS":  # Pillow would hand it to Ghostscript, which runs it
             raise InputError(f"{str(path)!r} is a PostScript program; save it as PNG")
         # A camera's MPO is a JPEG with previews after it.
         if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
             raise InputError(f"{str(path)!r} holds {frames} frames; save the one that is meant as a picture of its own")
-        pixels = _rgba(image, path)
-    return np.ascontiguousarray(pixels[..., :3]) if (pixels[..., 3] == 1).all() else pixels
+        return _without_opaque_alpha(_rgba(image, path))
+
+
+def _without_opaque_alpha(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.ascontiguousarray(pixels[..., :3]) if (pixels[..., 3:] == 1).all() else pixels
 
 
 def _rgba(image: Image.Image, path: Path) -> NDArray[np.float32]:

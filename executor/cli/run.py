@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from texelrt.cli.arguments import (
     add_json_option,
     add_picture_options,
     add_session_options,
+    add_tile_options,
     open_session,
     positive_integer,
 )
-from texelrt.cli.console import print_json, print_table, printable
+from texelrt.cli.console import print_json, print_table, printable, progress_bar
 
 _CLASSES_SHOWN_WITH_LABELS = 5
 
@@ -38,6 +40,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--labels", type=Path, metavar="FILE", help="the class names, one on each line")
     add_json_option(parser)
     add_picture_options(parser)
+    add_tile_options(parser, "either option turns tiles on")
     add_session_options(parser)
 
 
@@ -45,7 +48,7 @@ def run_model(arguments: argparse.Namespace) -> None:
     from texelrt.cli import inputs, reading, results, writing
     from texelrt.cli.pictures import PictureOptions
 
-    options = PictureOptions.from_arguments(arguments)
+    options = replace(PictureOptions.from_arguments(arguments), tiled=bool(arguments.tile or arguments.memory))
     labels = None if arguments.labels is None else reading.read_labels(arguments.labels)
     if arguments.output is not None:
         writing.check_destination(arguments.output)
@@ -53,7 +56,14 @@ def run_model(arguments: argparse.Namespace) -> None:
         feed = inputs.read_feed(arguments.input, session.get_inputs(), options)
         names = arguments.outputs or [output.name for output in session.get_outputs()]
         start = time.perf_counter()
-        values = session.run(names, feed)
+        if options.tiled:
+            with progress_bar() as progress:
+                memory_bytes = arguments.memory and arguments.memory * 10**6
+                values = session.run_tiled(
+                    names, feed, tile=arguments.tile, memory_bytes=memory_bytes, progress=progress
+                )
+        else:
+            values = session.run(names, feed)
         milliseconds = 1000 * (time.perf_counter() - start)
         report: dict[str, Any] = {"device": session.device.name, "backend": session.backend, "ms": milliseconds}
     arrays = results.plain_arrays(dict(zip(names, values)))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from texelrt.cli.console import report
+from texelrt.cli.float_pictures import openexr, write_exr, write_pfm
 from texelrt.cli.pictures import PictureOptions, Pixels, tensor_to_picture
 from texelrt.glsl.errors import InputError
 
@@ -28,6 +29,8 @@ PICTURE_FORMATS = {
     ".tif": "TIFF",
     ".tiff": "TIFF",
 }
+FLOAT_FORMATS = {".pfm": write_pfm, ".exr": write_exr}
+_WITHOUT_ALPHA = (".jpg", ".jpeg", ".bmp", ".pfm")
 
 
 @contextmanager
@@ -51,11 +54,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{str(path)!r} cannot be written: {error.strerror or error}") from None
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Path, *, arrays: bool = True) -> None:
     """Fails before the work is done where `write_outputs` would fail after it."""
-    suffixes = (".npz", ".npy", *PICTURE_FORMATS)
+    suffixes = (*(".npz", ".npy") * arrays, *PICTURE_FORMATS, *FLOAT_FORMATS)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"the output file {str(path)!r} must end in one of {', '.join(suffixes)}")
+    if path.suffix.lower() == ".exr":
+        openexr()
     if not path.parent.is_dir():
         raise InputError(f"{str(path)!r} cannot be written: its folder does not exist")
     if path.exists() and not path.is_file():
@@ -78,15 +83,24 @@ def write_outputs(path: Path, arrays: Mapping[str, NDArray[Any]], options: Pictu
         return
     pixels = tensor_to_picture(array, options, f"the output {name!r}")
     write_picture(path, pixels)
-    if (outside := np.mean(~((pixels >= -0.05) & (pixels <= 1.05)))) > 0.01:  # a little overshoot is normal
+    outside = np.mean(~((pixels >= -0.05) & (pixels <= 1.05)))  # a little overshoot is normal
+    if outside > 0.01 and suffix not in FLOAT_FORMATS:
         report(f"{outside:.0%} of the values of {name!r} lie outside black to white and were clipped; see --scale")
 
 
 def write_picture(path: Path, pixels: Pixels) -> None:
-    """Eight bits for each of 1, 3 or 4 channels, clipped to 0..1, in the format that the extension names."""
+    """1, 3 or 4 channels in the format that the extension names: floats as they are, or 0..1 in eight bits."""
+    suffix = path.suffix.lower()
+    if pixels.shape[2] == 4 and suffix in _WITHOUT_ALPHA:
+        report(f"a {suffix} file cannot hold alpha, so it was left out; .png and .exr keep it")
+        pixels = pixels[..., :3]
+    if suffix in FLOAT_FORMATS:
+        with replacing(path) as file:
+            FLOAT_FORMATS[suffix](file, pixels)
+        return
     levels = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
     image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-    picture_format = PICTURE_FORMATS[path.suffix.lower()]
+    picture_format = PICTURE_FORMATS[suffix]
     with replacing(path) as file:
         image.save(file, picture_format, **({"quality": 95} if picture_format in ("JPEG", "WEBP") else {}))
 

@@ -70,7 +70,7 @@ class NativeBinding(Binding):
     """WGL and CGL, where moderngl does restore."""
 
     def __init__(self, context: moderngl.Context) -> None:
-        self._context = context
+        self._context = context.mglo
 
     def enter(self) -> None:
         self._context.__enter__()
@@ -125,7 +125,7 @@ def _handle_of(context: moderngl.Context) -> int | None:
         with context:
             return current.handle()
     with _set_aside():
-        context.__enter__()
+        context.mglo.__enter__()
         own = current.on_egl() or current.on_glx()
         if own is None:
             return None

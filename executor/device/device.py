@@ -107,6 +107,7 @@ class Device:
                 # moderngl binds the textures that it makes to the last unit.
                 samplers=max(16, limits["GL_MAX_TEXTURE_IMAGE_UNITS"] - 1),
                 draw_buffers=min(limits["GL_MAX_DRAW_BUFFERS"], limits["GL_MAX_COLOR_ATTACHMENTS"]),
+                mipmaps=True,
                 software=self.info.software,
             )
         shuffles = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Callable
 from ctypes import c_int, c_ssize_t, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
@@ -123,7 +122,7 @@ class Functions:
         if name not in _SIGNATURES:
             raise AttributeError(name)
         arguments, _, result = _SIGNATURES[name].partition(">")
-        convention = ctypes.WINFUNCTYPE if sys.platform == "win32" else ctypes.CFUNCTYPE
+        convention = getattr(ctypes, "WINFUNCTYPE", ctypes.CFUNCTYPE)
         prototype = convention(_ARGUMENTS.get(result), *(_ARGUMENTS[letter] for letter in arguments))
         function: Callable[..., Any] = prototype(self._load(f"gl{name}"))
         setattr(self, name, function)

@@ -60,7 +60,7 @@ class TextureView:
 
     @property
     def box(self) -> tuple[int, int, int, int]:
-        return self.region or (0, 0, *self.surface.size)
+        return self.region or (0, 0, self.surface.width, self.surface.height)
 
     @property
     def texture(self) -> moderngl.Texture | None:

@@ -13,6 +13,8 @@ from fractions import Fraction
 
 from texelrt.tiling.rules import Track
 
+_COST_OF_A_RUN = 128 * 128  # in pixels; without it, a model that needs no overlap would get tiles of one
+
 
 @dataclass(frozen=True)
 class Side:
@@ -40,7 +42,7 @@ class Side:
 def cheapest(rows: Side, columns: Side, heights: list[int], widths: list[int], pixels: float) -> tuple[int, int] | None:
     """The tile of at most `pixels` that leaves the least to compute."""
     costs = [
-        (rows.count(height) * columns.count(width) * height * width, (height, width))
+        (rows.count(height) * columns.count(width) * (height * width + _COST_OF_A_RUN), (height, width))
         for height in heights
         if (width := next((each for each in widths if each * height <= pixels), None))
     ]

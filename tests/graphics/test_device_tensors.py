@@ -136,7 +136,7 @@ def test_io_binding_as_onnxruntimes_clients_use_it():
 
         binding.bind_cpu_input("x", x)
         binding.bind_ortvalue_output("y", OrtValue.ortvalue_from_shape_and_type([5], np.float32, "cuda"))
-        with pytest.raises(InputError, match=r"'y' is float32 \[6\], but the OrtValue is float32 \[5\]"):
+        with pytest.raises(InputError, match=r"'y' is float32 \[6\], and the OrtValue float32 \[5\]"):
             session.run_with_iobinding(binding)
         with pytest.raises(UnsupportedError, match="pointer"):
             binding.bind_input("x", "cuda", 0, np.float32, [6], 1234)
