@@ -37,22 +37,22 @@ def _multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     return compute(product.shape, a.dtype, element)
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """As `numpy.matmul`. Integers accumulate exactly, in the type of `a`."""
+def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
+    """As `numpy.matmul`. Integers accumulate in the type of `a`; `exact` is for floats that hold whole numbers."""
     if 0 in (a.rank, b.rank) or a.shape[-1] != b.shape[-min(2, b.rank)]:
         raise ValueError(f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     if b.rank == 1:
-        return views.reshape(matmul(a, views.reshape(b, (b.size, 1))), a.shape[:-1])
+        return views.reshape(matmul(a, views.reshape(b, (b.size, 1)), exact=exact), a.shape[:-1])
     if a.rank == 1:
-        return views.reshape(matmul(views.reshape(a, (1, a.size)), b), (*b.shape[:-2], b.shape[-1]))
+        return views.reshape(matmul(views.reshape(a, (1, a.size)), b, exact=exact), (*b.shape[:-2], b.shape[-1]))
     fused = attention.fuse(a, b) if _can_tune(a, b) else None
     if fused is not None:
         return fused
-    if not (a.constant or b.constant):
+    if not (a.constant or b.constant or exact):
         (a, a_factor), (b, b_factor) = _without_factor(a), _without_factor(b)
         if a_factor * b_factor != 1:
             return matmul(a, b) * (a_factor * b_factor)
-    return _multiply(MatrixProduct(a.shape, b.shape), a, b)
+    return _multiply(MatrixProduct(a.shape, b.shape, exact), a, b)
 
 
 def _without_factor(x: Tensor) -> tuple[Tensor, float]:
@@ -69,8 +69,8 @@ def _without_factor(x: Tensor) -> tuple[Tensor, float]:
     return source, factor.value if body.op == "mul" else 1 / factor.value
 
 
-def conv(x: Tensor, weights: Tensor, window: Window, groups: int = 1) -> Tensor:
-    """`x` is [N, C, ...] and `weights` are [M, C / groups, ...]. Integers accumulate exactly, in the type of `x`."""
+def conv(x: Tensor, weights: Tensor, window: Window, groups: int = 1, *, exact: bool = False) -> Tensor:
+    """`x` is [N, C, ...] and `weights` are [M, C / groups, ...]. Types and `exact` are as for `matmul`."""
     channels = weights.shape[0]
     if groups < 1 or channels % groups or x.shape[1] != weights.shape[1] * groups or weights.shape[2:] != window.kernel:
         raise ValueError(f"weights of shape {list(weights.shape)} in {groups} groups do not fit {list(x.shape)}")
@@ -80,7 +80,7 @@ def conv(x: Tensor, weights: Tensor, window: Window, groups: int = 1) -> Tensor:
         if result is not None:
             return result
     grouped = views.reshape(weights, (groups, channels // groups, weights.shape[1], window.taps))
-    product = ConvProduct(x.shape, channels, groups, window)
+    product = ConvProduct(x.shape, channels, groups, window, exact)
     return views.reshape(_multiply(product, x, views.transpose(grouped, (0, 3, 2, 1))), shape)
 
 

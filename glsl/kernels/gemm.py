@@ -16,8 +16,6 @@ from texelrt.glsl.tensor import Tensor
 from texelrt.glsl.tuned import TunedKernel
 from texelrt.glsl.views import replace
 
-_MOST_UNROLLED_TAPS = 9
-
 
 @dataclass(frozen=True)
 class Gemm(TunedKernel):
@@ -89,10 +87,11 @@ class Gemm(TunedKernel):
         if tiling.depth:
             a_loads, b_loads = tiling.loads
             shader.use_half_arithmetic(self.half_arithmetic)
-            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, PREFETCH=tiling.prefetch)
+            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads)
+            shader.constants(PLANAR=not self.half_arithmetic and tiling.rows_each % 4 == 0)
             shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
         else:
-            unrolled = sizes.taps <= _MOST_UNROLLED_TAPS and depth >= tiling.split
+            unrolled = tiling.unrolls_taps(sizes)
             shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
             shader.accessor("load_b", {**step, "texel": texels}, b_block)
         shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)

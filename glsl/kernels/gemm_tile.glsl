@@ -12,7 +12,7 @@ vec4 sums[ROWS_EACH * TEXELS_EACH];
 
 #define WIDTH (ROWS_ADJACENT == 1 ? ROW_LANES : TEXEL_LANES)
 #ifdef DEPTH
-#define SPREAD(lane) interleaved(lane, WIDTH)
+#define SPREAD(lane) interleaved(lane, WIDTH, LANES / WIDTH)
 #else
 #define SPREAD(lane) ivec2(remainder(lane, WIDTH), quotient(lane, WIDTH))
 #endif

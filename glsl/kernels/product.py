@@ -44,6 +44,8 @@ def _by(sizes: Sequence[int]) -> str:
 
 
 class Product(ABC):
+    exact: bool  # the operands are whole numbers, and a kernel may do nothing but multiply and add them
+
     @property
     @abstractmethod
     def problem(self) -> str:
@@ -83,6 +85,7 @@ class MatrixProduct(Product):
 
     a_shape: Shape
     b_shape: Shape
+    exact: bool = False
 
     @cached_property
     def shape(self) -> Shape:
@@ -91,7 +94,7 @@ class MatrixProduct(Product):
     @property
     def problem(self) -> str:
         sizes = self.sizes
-        return f"matmul {_by((sizes.groups, sizes.rows, sizes.depth, sizes.columns))}"
+        return "exact " * self.exact + f"matmul {_by((sizes.groups, sizes.rows, sizes.depth, sizes.columns))}"
 
     @cached_property
     def _group_axes(self) -> int:
@@ -136,6 +139,7 @@ class ConvProduct(Product):
     channels: int
     groups: int
     window: Window
+    exact: bool = False
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -148,7 +152,8 @@ class ConvProduct(Product):
     def problem(self) -> str:
         window = self.window
         geometry = f"kernel {_by(window.kernel)} strides {_by(window.strides)} dilations {_by(window.dilations)}"
-        return f"conv {_by(self.image)} to {_by((self.channels, *window.output))} groups {self.groups} {geometry}"
+        sizes = f"{_by(self.image)} to {_by((self.channels, *window.output))} groups {self.groups}"
+        return "exact " * self.exact + f"conv {sizes} {geometry}"
 
     @property
     def _straddles(self) -> bool:

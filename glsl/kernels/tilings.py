@@ -1,13 +1,33 @@
-"""The parameter records of the compute path's product kernels, and the rule that picks one."""
+"""The parameter records of the compute path's GEMM kernels."""
 
 from __future__ import annotations
 
-from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 from texelrt.glsl.kernels.product import Sizes
 from texelrt.glsl.layout import quads
-from texelrt.glsl.target import Target
+
+
+_MOST_UNROLLED_TAPS = 9
+
+
+class Work(NamedTuple):
+    """What a kernel does, for estimating its time. From `multiply_adds` to `loads` are per invocation and round."""
+
+    groups: int
+    invocations: int
+    rounds: int
+    multiply_adds: float
+    reads: int  # of shared memory, or for the direct kernel the cache lines that 32 invocations touch
+    loads: int
+    results: float
+    registers: int
+    shared: int
+
+
+def registers_for(sums: int, staged: int) -> int:
+    return 48 + 5 * sums + 4 * staged
 
 
 class Tiling(NamedTuple):
@@ -17,7 +37,6 @@ class Tiling(NamedTuple):
     texel_lanes: int
     split: int
     depth: int = 0  # texels of the sum staged in shared memory; 0 is the direct kernel
-    prefetch: int = 1
 
     def __str__(self) -> str:
         return f"{self.rows_each}x{self.texels_each}/{self.row_lanes}x{self.texel_lanes}x{self.split}/{self.depth}"
@@ -47,32 +66,29 @@ class Tiling(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         partials = self.batch * self.invocations if self.split > 1 else 0
-        return 16 * (self.depth * (self.rows + 2 + 4 * self.texels) + partials)
+        return 16 * (self.depth * (self.rows + 4 + 4 * self.texels) + partials)
 
     def tiles(self, sizes: Sizes) -> tuple[int, int]:
         return -(-sizes.rows // self.rows), -(-quads(sizes.columns) // self.texels)
 
+    def unrolls_taps(self, sizes: Sizes) -> bool:
+        """Whether the direct kernel splits the sum by channels alone, and takes a whole window on each trip."""
+        return sizes.taps <= _MOST_UNROLLED_TAPS and quads(sizes.depth) >= self.split
 
-TILINGS = [
-    Tiling(8, 2, 16, 16, 1, 4),
-    Tiling(8, 2, 16, 8, 1, 4),
-    Tiling(4, 1, 16, 16, 1, 4),
-    Tiling(4, 1, 8, 8, 4, 8),
-    Tiling(2, 1, 16, 1, 8),
-    Tiling(1, 1, 1, 8, 32),
-]
-
-
-def tilings(sizes: Sizes, target: Target) -> list[Tiling]:
-    return [tiling for tiling in TILINGS if tiling.shared_bytes <= target.shared_bytes]
-
-
-@lru_cache(maxsize=1024)
-def default_tiling(sizes: Sizes, target: Target, shapes_vary: bool) -> Tiling:
-    if sizes.rows < 4:
-        return Tiling(1, 1, 1, 8, 32)
-    for tiling in TILINGS[:3]:
-        rows, columns = tiling.tiles(sizes)
-        if rows * columns * sizes.groups >= target.processors and tiling.texels <= quads(sizes.columns):
-            return tiling
-    return Tiling(2, 1, 16, 1, 8)
+    def work(self, sizes: Sizes) -> Work:
+        sums, operands = self.rows_each * self.texels_each, self.rows_each + 4 * self.texels_each
+        groups = sizes.groups * prod(self.tiles(sizes))
+        results = sums if self.split == 1 else sums + self.split * -(-sums // self.split) / 4
+        if self.depth:
+            steps, rounds, loads = self.depth // self.split, -(-sizes.steps // self.depth), sum(self.loads)
+            reads, registers = steps * operands, registers_for(sums, loads)
+        else:
+            steps, rounds, loads = 1, -(-sizes.steps // self.split), operands
+            if self.unrolls_taps(sizes):
+                rounds = sizes.taps * -(-quads(sizes.depth) // self.split)
+            parts = max(1, 32 // (self.row_lanes * self.texel_lanes))
+            lines = -(-self.row_lanes // 8) * parts if sizes.rows_adjacent else self.row_lanes * -(-parts // 8)
+            reads, registers = self.rows_each * lines + 4 * self.texels_each * parts, registers_for(sums, 0)
+        return Work(
+            groups, self.invocations, rounds, 16 * sums * steps, reads, loads, results, registers, self.shared_bytes
+        )

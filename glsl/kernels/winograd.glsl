@@ -2,11 +2,11 @@
 // are transformed as they are staged, each invocation sums one point of one strip, and the points meet in shared memory.
 layout(local_size_x = GROUP) in;
 
-#define HALF_QUADS 8  // 96 terms are summed in 16 bits, and those sums in 32
+#define HALF_QUADS 20  // 240 terms are summed in 16 bits, and those sums in 32
 #define TILE_TEXELS (TEXELS_EACH * TEXEL_LANES)
 #define LANES (STRIP_LANES * TEXEL_LANES)
 #define PITCH (SPAN | 1)  // odd, so that strips fall in different banks
-#define RESULT_PITCH (STRIP_WIDTH | 1)
+#define RESULT_PITCH 5  // sums meet four columns at a time
 #define COLUMNS (DEPTH * STRIP_LANES * SPAN)
 #define WEIGHTS (DEPTH * POINTS * 12 * TILE_TEXELS)
 
@@ -97,10 +97,10 @@ void put_sum(int at, vec4 sum) { pool[at] = sum; }
 vec4 get_sum(int at) { return pool[at]; }
 #endif
 
-void store_columns(int lanes_first_texel) {
+void store_columns(int lanes_first_texel, int first_column) {
     const int APART = LANES * RESULT_PITCH;
-    for (int job = int(gl_LocalInvocationIndex); job < LANES * STRIP_WIDTH; job += GROUP) {
-        int lane = quotient(job, STRIP_WIDTH), offset = remainder(job, STRIP_WIDTH), at = lane * RESULT_PITCH + offset;
+    for (int job = int(gl_LocalInvocationIndex); job < LANES * 4; job += GROUP) {
+        int lane = job >> 2, offset = first_column + (job & 3), at = lane * RESULT_PITCH + (job & 3);
         ivec3 corner = corner_of(first_strip + remainder(lane, STRIP_LANES));
         int x = corner.x + offset, texel = lanes_first_texel + quotient(lane, STRIP_LANES) * TEXELS_EACH;
         vec4 m1 = get_sum(at + APART), m2 = get_sum(at + 2 * APART), m3 = get_sum(at + 3 * APART);
@@ -121,7 +121,7 @@ void store_columns(int lanes_first_texel) {
         vec4 last = odd + 8.0 * far_odd + get_sum(at + 5 * APART);
         vec4 outputs[4] = vec4[4](get_sum(at) + even + far_even, odd + 2.0 * far_odd, even + 4.0 * far_even, last);
 #endif
-        if (corner.z < IMAGES && x < WIDTH && texel < TEXELS) {
+        if (corner.z < IMAGES && offset < STRIP_WIDTH && x < WIDTH && texel < TEXELS) {
             RESULT results[STRIP_HEIGHT];
             UNROLL for (int row = 0; row < STRIP_HEIGHT; row++) {
                 results[row] = finish(corner.z, texel, min(corner.y + row, HEIGHT - 1), x, outputs[row]);
@@ -138,7 +138,7 @@ void main() {
     if (number >= STRIP_TILES * TEXEL_TILES) return;
     first_texel = remainder(number, TEXEL_TILES) * TILE_TEXELS;
     first_strip = quotient(number, TEXEL_TILES) * STRIP_LANES;
-    ivec2 lane = interleaved(remainder(self, LANES), STRIP_LANES);
+    ivec2 lane = interleaved(remainder(self, LANES), STRIP_LANES, TEXEL_LANES);
     int point = quotient(self, LANES), own_sums = (point * LANES + lane.y * STRIP_LANES + lane.x) * RESULT_PITCH;
     int own_x = (point * DEPTH * STRIP_LANES + lane.x) * PITCH;
     int own_weights = STAGED_X + point * 12 * DEPTH * TILE_TEXELS + lane.y * TEXELS_EACH;
@@ -147,17 +147,15 @@ void main() {
         sums[i] = vec4(0.0);
     }
     VALUE running[STRIP_WIDTH * TEXELS_EACH];
-    if (PREFETCH > 0) fetch_next(0);
+    fetch_next(0);
     for (int block = 0; block < QUADS; block += HALF == 1 ? HALF_QUADS : QUADS) {
         UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
             running[i] = VALUE(0.0);
         }
         for (int first_quad = block; first_quad < (HALF == 1 ? min(block + HALF_QUADS, QUADS) : QUADS); first_quad += DEPTH) {
-            if (PREFETCH == 0) fetch_next(first_quad);
             stage_next();
-            if (PREFETCH == 1) fetch_next(first_quad + DEPTH);
             barrier();
-            if (PREFETCH == 2) fetch_next(first_quad + DEPTH);
+            fetch_next(first_quad + DEPTH);
             UNROLL for (int quad = 0; quad < DEPTH; quad++) {
                 if (QUADS % DEPTH == 0 || first_quad + quad < QUADS) {
                     VALUE row[SPAN];
@@ -183,11 +181,13 @@ void main() {
         }
     }
     UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-        if (j > 0) barrier();
-        UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
-            put_sum(own_sums + x, sums[j * STRIP_WIDTH + x]);
+        UNROLL for (int part = 0; part < STRIP_QUADS; part++) {
+            if (j + part > 0) barrier();
+            UNROLL for (int x = 0; x < 4; x++) {
+                put_sum(own_sums + x, sums[j * STRIP_WIDTH + min(4 * part + x, STRIP_WIDTH - 1)]);
+            }
+            barrier();
+            store_columns(first_texel + j, 4 * part);
         }
-        barrier();
-        store_columns(first_texel + j);
     }
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,15 @@ import numpy as np
 from texelrt.glsl.algebra import inside, select
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.kernels.arithmetic import staged
-from texelrt.glsl.kernels.product import ConvProduct, Product
+from texelrt.glsl.kernels.product import ConvProduct
+from texelrt.glsl.kernels.tilings import Work, registers_for
 from texelrt.glsl.layout import quads
 from texelrt.glsl.shader import Shader
 from texelrt.glsl.source import Kernel
 from texelrt.glsl.tensor import Tensor, compute, constant, tuned
 from texelrt.glsl.tuned import TunedKernel
 
-# How three taps become the factors at the points 0, ±1, (±2,) ∞. winograd.glsl has the other two transforms.
+# How three taps become the factors at the points 0, ±1, ±2, ±1/2 and ∞, as many as are needed. winograd.glsl has the other two transforms.
 _WEIGHT_TRANSFORMS = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
@@ -42,10 +44,9 @@ class Strips(NamedTuple):
     strip_lanes: int
     texel_lanes: int
     depth: int  # texels of input channels staged at a time
-    prefetch: int = 1
 
     def __str__(self) -> str:
-        return "F{}x{}x{}/{}x{}/{}/{}".format(*self)
+        return "F{}x{}x{}/{}x{}/{}".format(*self)
 
     @property
     def points(self) -> int:
@@ -66,8 +67,27 @@ class Strips(NamedTuple):
         return rounds * self.strip_lanes * (self.width + 2 | 1), rounds * 12 * self.texels
 
     def shared_bytes(self, half: bool) -> int:
-        staging, results = sum(self.staged_texels), self.invocations * (self.width | 1)
+        staging, results = sum(self.staged_texels), self.invocations * 5
         return max(staging * (8 if half else 16), 16 * results)
+
+    @property
+    def loads(self) -> tuple[int, int]:
+        """The columns of the image and the texels of weights that an invocation stages in each round."""
+        columns = self.depth * self.strip_lanes * (self.width + 2)
+        return -(-columns // self.invocations), -(-self.staged_texels[1] // self.invocations)
+
+    def suited_to(self, product: ConvProduct) -> Strips:
+        """One column narrower, if as few strips then cover a row."""
+        narrower = self._replace(width=self.width - 1)
+        return narrower if narrower.strips(product) == self.strips(product) else self
+
+    def work(self, product: ConvProduct, half: bool) -> Work:
+        depth, sums = quads(product.image[1]), self.width * self.texels_each
+        rounds, loads = -(-depth // self.depth), self.points * self.loads[0] + self.loads[1]
+        reads = self.depth * (self.width + 2 + 12 * self.texels_each)
+        size = prod(self.tiles(product)), self.invocations, rounds
+        needs = registers_for(sums // 2 if half else sums, loads), self.shared_bytes(half)
+        return Work(*size, 48 * sums * depth / rounds, reads, loads, sums, *needs)
 
     def strips(self, product: ConvProduct) -> tuple[int, int]:
         """Down and across one image."""
@@ -79,11 +99,14 @@ class Strips(NamedTuple):
         return -(-product.image[0] * down * across // self.strip_lanes), -(-quads(product.channels) // self.texels)
 
 
-def applies(product: Product) -> bool:
-    if not isinstance(product, ConvProduct) or product.groups > 1:
-        return False
+def applies(product: ConvProduct) -> bool:
     window = product.window
-    return window.kernel == (3, 3) and window.strides == window.dilations == (1, 1)
+    return (
+        product.groups == 1
+        and not product.exact
+        and window.kernel == (3, 3)
+        and window.strides == window.dilations == (1, 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -129,13 +152,12 @@ class Winograd(TunedKernel):
 
         half = shader.target.computes_half
         shader.use_half_arithmetic(half)
-        staged_x, staged_weights = strips.staged_texels
-        columns = strips.depth * strips.strip_lanes * (strips.width + 2)
         shader.sizes(IMAGES=batch, HEIGHT=height, WIDTH=width, DOWN=down, ACROSS=across, QUADS=depth, TEXELS=texels)
         shader.sizes(STRIP_TILES=strip_tiles, TEXEL_TILES=texel_tiles)
         shader.constants(
             STRIP_HEIGHT=strips.height,
             STRIP_WIDTH=strips.width,
+            STRIP_QUADS=quads(strips.width),
             SPAN=strips.width + 2,
             POINTS=strips.points,
             TEXELS_EACH=strips.texels_each,
@@ -143,10 +165,9 @@ class Winograd(TunedKernel):
             TEXEL_LANES=strips.texel_lanes,
             DEPTH=strips.depth,
             GROUP=strips.invocations,
-            X_LOADS=-(-columns // strips.invocations),
-            WEIGHT_LOADS=-(-staged_weights // strips.invocations),
-            STAGED_X=staged_x,
-            PREFETCH=strips.prefetch,
+            X_LOADS=strips.loads[0],
+            WEIGHT_LOADS=strips.loads[1],
+            STAGED_X=strips.staged_texels[0],
             SHARED=strips.shared_bytes(half) // (8 if half else 16),
         )
         region = {"row": down * strips.height + 2, "column": across * strips.width + 2}
