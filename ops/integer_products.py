@@ -34,7 +34,7 @@ def matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -
     a, b = _operand(a, a_zero, longest), _operand(b, b_zero, longest)
     fits = a.rank and b.rank and a.shape[-1] == b.shape[-min(2, b.rank)]
     if not longest or not fits or a.shape[-1] <= longest:
-        return _as_integers(linalg.matmul(a, b))
+        return _as_integers(linalg.matmul(a, b, exact=True))
     rank = max(a.rank, b.rank, 2)
     left = views.reshape(a, (1,) * (rank - a.rank) + a.shape)
     right = views.reshape(b, (1,) * (rank - max(b.rank, 2)) + b.shape + (1,) * (b.rank == 1))
@@ -45,6 +45,7 @@ def matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -
     blocks = linalg.matmul(
         views.move_axis(_in_blocks(rows, rank - 1, longest), rank - 1, 0),
         views.move_axis(_in_blocks(right, rank - 2, longest), rank - 2, 0),
+        exact=True,
     )
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *b.shape[-1:] * (b.rank > 1))
@@ -58,7 +59,7 @@ def conv(x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None, win
     (batch, _, *image), (channels, depth, *kernel) = x.shape, w.shape
     fits = groups > 0 and channels % groups == 0 and x.shape[1] == depth * groups
     if not longest or not fits or depth <= longest:
-        return _as_integers(linalg.conv(x, w, window, groups))
+        return _as_integers(linalg.conv(x, w, window, groups, exact=True))
     # Each block of a group's input channels becomes a group of its own.
     x = _in_blocks(views.reshape(x, (batch, groups, depth, *image)), 2, longest)
     w = _in_blocks(views.reshape(w, (groups, channels // groups, depth, *kernel)), 2, longest)
@@ -68,6 +69,7 @@ def conv(x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None, win
         views.reshape(views.move_axis(w, 2, 1), (channels * count, length, *kernel)),
         window,
         groups * count,
+        exact=True,
     )
     blocks = views.reshape(_as_integers(blocks), (batch, groups, count, channels // groups, *window.output))
     return views.reshape(reduce(blocks, "add", [2]), (batch, channels, *window.output))

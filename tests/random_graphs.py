@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_MOST_ELEMENTS = 1500
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13)
+_LARGE_SIZES = (1, 2, 3, 4, 7, 16, 33, 64, 70, 131)
 _END = 2**63 - 1
 
 
@@ -37,7 +37,8 @@ def replaced(shape, axis, size):
 class Builder:
     """Each step takes a value and gives another, or None where it does not apply."""
 
-    def __init__(self, seed, runs):
+    def __init__(self, seed, runs, large):
+        self.sizes, self.most_elements = (_LARGE_SIZES, 60_000) if large else (_SIZES, 1500)
         self.random, self.numbers, self.runs = random.Random(seed), np.random.default_rng(list(seed.encode())), runs
         self.nodes, self.inputs, self.constants, self.values = [], [], [], []
 
@@ -45,10 +46,10 @@ class Builder:
         return (size,) * self.runs
 
     def size(self):
-        return self.fixed(self.random.choice(_SIZES))
+        return self.fixed(self.random.choice(self.sizes))
 
     def fits(self, shape):
-        return len(shape) <= 5 and all(0 < prod(sizes) <= _MOST_ELEMENTS for sizes in zip(*shape))
+        return len(shape) <= 5 and all(0 < prod(sizes) <= self.most_elements for sizes in zip(*shape))
 
     def constant(self, values, dtype=np.int64):
         self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), f"c{len(self.constants)}"))
@@ -84,6 +85,8 @@ class Builder:
             kept = x.shape[self.random.randint(0, x.rank) :]
             shape = tuple(self.random.choice([size, size, self.fixed(1)]) for size in kept)
             other = Value(self.weight(shape), shape)
+            if all(map(is_fixed, x.shape)) and self.random.random() < 0.2:
+                other = self.node("Expand", [other, self.constant([size[0] for size in x.shape])], x.shape)
         return other, self.broadcast(x.shape, other.shape)
 
     def unary(self, x):
@@ -188,6 +191,28 @@ class Builder:
             operands = [x, self.weight((*batch[self.random.randint(0, 4) :], depth, columns))]
         return self.averaged(self.node("MatMul", operands, (*batch, rows, columns)), max(depth))
 
+    def attend(self, x):
+        if x.rank < 2:
+            return None
+        batch, (rows, depth) = x.shape[:-2], x.shape[-2:]
+        keys = self.partner(lambda shape: len(shape) == x.rank and shape[:-2] == batch and shape[-1] == depth)
+        order, count = [*range(x.rank - 2), x.rank - 1, x.rank - 2], keys.shape[-2]
+        turned = self.node("Transpose", [keys], (*batch, depth, count), perm=order)
+        scores = self.averaged(self.node("MatMul", [x, turned], (*batch, rows, count)), max(depth))
+        mask = self.weight([self.random.choice([size, self.fixed(1)]) for size in scores.shape])
+        weights = self.node("Softmax", [self.node("Add", [scores, mask], scores.shape)], scores.shape)
+        self.values += [scores] * (self.random.random() < 0.2)
+        values = self.partner(lambda shape: shape[:-1] == keys.shape[:-1])
+        y = self.node("MatMul", [weights, values], (*batch, rows, values.shape[-1]))
+        return y if self.fits(scores.shape) else None
+
+    def pause(self, x):
+        """Reshapes to the same shape, but one that only the device can tell, so the plan is cut here."""
+        least = self.node("ReduceMin", [self.node("Abs", [x], x.shape)], (), keepdims=0)
+        zero = self.node("Cast", [self.node("Less", [least, self.constant(-1, np.float32)], ())], (), to=7)
+        sizes = self.node("Add", [self.node("Shape", [x], ()), zero], ())
+        return self.node("Reshape", [x, sizes], x.shape)
+
     def window(self, x):
         kernel, strides = ([self.random.choice(options) for _ in x.shape[2:]] for options in ((1, 2, 3, 3), (1, 1, 2)))
         before = [self.random.randrange(size) for size in kernel]
@@ -196,11 +221,11 @@ class Builder:
         return output, {"kernel_shape": kernel, "strides": strides, "pads": pads}
 
     def conv(self, x):
-        if x.rank < 3 or not is_fixed(x.shape[1]) or x.shape[1][0] > 40:
+        if x.rank < 3 or not is_fixed(x.shape[1]) or x.shape[1][0] > 70:
             return None
         channels, (output, window) = x.shape[1][0], self.window(x)
         groups = self.random.choice([1, 1, channels, 2 - channels % 2])
-        features = groups * self.random.choice(_SIZES if groups == 1 else (1, 1, 2, 3))
+        features = groups * self.random.choice(self.sizes if groups == 1 else (1, 1, 2, 3))
         shape = [features, channels // groups, *window["kernel_shape"]]
         weights = [self.weight(tuple(map(self.fixed, sizes))) for sizes in (shape, shape[:1])]
         y = self.node("Conv", [x, *weights], (x.shape[0], self.fixed(features), *output), group=groups, **window)
@@ -214,7 +239,7 @@ class Builder:
 
     def grow(self):
         plain = [self.unary, self.binary] * 3 + [self.transpose, self.reshape, self.matmul, self.conv] * 2
-        plain += [self.where, self.expand, self.pool]
+        plain += [self.where, self.expand, self.pool, self.attend, self.pause]
         along = [self.slice, self.pad, self.concat, self.gather, self.reduce, self.softmax, self.normalise]
         x = self.values[-1] if self.random.random() < 0.7 else self.random.choice(self.values)
         step = self.random.choice(plain + along * (x.rank > 0))
@@ -228,15 +253,15 @@ class Builder:
                 del items[length:]
 
 
-def random_graph(seed, runs=1, nodes=14):
+def random_graph(seed, runs=1, nodes=14, large=False):
     """A model, and the feeds of each run. With several runs, some of its sizes are symbolic."""
-    builder = Builder(seed, runs)
+    builder = Builder(seed, runs, large)
     chance = builder.random
     shape = None
     while shape is None or not builder.fits(shape):
         shape = [builder.size() for _ in range(chance.choice([2, 3, 3, 4, 4, 4]))]
         for axis in chance.sample(range(len(shape)), chance.randint(1, 2)):
-            shape[axis] = tuple(chance.sample(_SIZES, runs))
+            shape[axis] = tuple(chance.sample(builder.sizes, runs))
     builder.values.append(builder.feed(shape))
     while len(builder.nodes) < nodes:
         builder.grow()

@@ -37,3 +37,9 @@ def test_fixed_shapes(seed, target):
 def test_several_shapes_in_one_session(seed, target):
     model, runs = random_graph(f"{seed} {target}", runs=4, nodes=10)
     check_runs(model, [*runs, runs[0]], target)
+
+
+@pytest.mark.parametrize("target", ["fragment", "compute"])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_larger_tensors(seed, target):
+    check_runs(*random_graph(f"{seed} {target}", large=True), target)

@@ -112,6 +112,28 @@ def test_sums_beyond_what_a_float_holds_stay_exact(precision):
     check_model(*node_model("ConvInteger", [x, w], constant=[1], group=2, pads=[1, 0, 1, 1]), precision=precision)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "attributes"),
+    [
+        ("MatMulInteger", [(1, 250), (250, 40)], {}),
+        ("ConvInteger", [(1, 28, 16, 16), (32, 28, 3, 3)], {"pads": [1] * 4}),
+    ],
+)
+def test_each_kind_of_kernel_that_tuning_may_choose_is_exact(op_type, shapes, attributes, backend):
+    """Winograd's transforms and sums by mipmap round, so they must not be on offer."""
+    model, feeds = node_model(op_type, [integers(u8, *shape) for shape in shapes], constant=[1], **attributes)
+    kinds = {}
+
+    def note(problem, candidates, default):
+        kinds.update({type(each): each for each in candidates()})
+        return default
+
+    check_model(model, feeds, paths=[backend], choose=note)
+    for candidate in kinds.values():
+        check_model(model, feeds, paths=[backend], choose=lambda *_, chosen=candidate: chosen)
+
+
 def test_a_zero_point_for_each_row():
     a, b, zero = integers(u8, 4, 4), integers(u8, 4, 4, seed=1), integers(u8, 4)
     check_node("MatMulInteger", [a, b, zero], expected=[(a.astype(np.int32) - zero[:, None]) @ b])
