@@ -1,0 +1,80 @@
+"""Drives headless Chromium, on SwiftShader, over bundles served from a temporary folder."""
+
+import base64
+import itertools
+import shutil
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import texelrt
+from texelrt.web.bundle import array_type
+from texelrt.web.export import player_files
+from texelrt.web.server import Server
+
+FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
+
+
+class Browser:
+    """`page` has the player's `load` and the functions of helpers.js as globals."""
+
+    def __init__(self, chromium, folder, url):
+        self.chromium, self.folder, self.url = chromium, folder, url
+        self._names = (f"bundle{number}" for number in itertools.count())
+        (folder / "texelrt.js").write_bytes(player_files()["texelrt.js"])
+        (folder / "blank.html").write_text('<!DOCTYPE html><link rel="icon" href="data:,">')
+        for script in ("helpers.js", "worker.js"):
+            shutil.copy(Path(__file__).with_name(script), folder)
+        self.page = chromium.new_page()
+        self.page.goto(url + "blank.html")
+        self.page.evaluate('async () => { Object.assign(globalThis, await import("./helpers.js")); }')
+
+    def export(self, model, **options):
+        """The address of the bundle's model.json, which is also its path within `folder`."""
+        name = next(self._names)
+        texelrt.export(model, self.folder / name, **options)
+        return f"{name}/model.json"
+
+    def script(self, body, **arguments):
+        """Runs the body of an async function, in which `arguments` are variables."""
+        return self.page.evaluate(f"async ({{ {', '.join(arguments)} }}) => {{ {body} }}", arguments)
+
+    def run(self, url, *feeds):
+        """For each of `feeds`, the outputs by name."""
+        runs = self.script("return runAll(url, feeds)", url=url, feeds=[encode(each) for each in feeds])
+        return [decode(outputs) for outputs in runs]
+
+
+def encode(arrays):
+    def tensor(array):
+        name = array_type(array.dtype)
+        return {"type": name, "dims": array.shape, "base64": base64.b64encode(array.astype(name).tobytes()).decode()}
+
+    return {name: tensor(array) for name, array in arrays.items()}
+
+
+def decode(tensors):
+    return {
+        name: np.frombuffer(base64.b64decode(each["base64"]), each["type"]).reshape(each["dims"])
+        for name, each in tensors.items()
+    }
+
+
+@contextmanager
+def open_browser(folder):
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        pytest.skip("chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with Server(folder, 0) as server, sync_playwright() as playwright:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        chromium = playwright.chromium.launch(executable_path=executable, args=FLAGS)
+        try:
+            yield Browser(chromium, folder, server.url)
+        finally:
+            chromium.close()
+            server.shutdown()
