@@ -1,0 +1,1 @@
+"""Times an exported bundle against onnxruntime-web's WebGL backend and TF.js: `python -m benchmarks.browser`."""
