@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from itertools import product
 from math import inf
 from typing import Any
 
@@ -15,7 +14,7 @@ from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.faults import check_range
 from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.tensor import Tensor, broadcast_shapes, compute
 from texelrt.ops.attention import attention
 from texelrt.ops.common import require
 from texelrt.ops.gather import gather
@@ -275,11 +274,8 @@ def group_query_attention(
         positions = positions or compute((batch, length), np.int32, lambda n, at: at + start(n))
         q, k = (_rotated(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
     if bias is not None:
-        fits = (
-            bias.rank == 4
-            and bias.shape[2:] == (length, total)
-            and bias.shape[:2] in product((1, batch), (1, num_heads))
-        )
+        scores = (batch, num_heads, length, total)
+        fits = bias.rank == 4 and broadcast_shapes(bias.shape, scores) == scores
         require(fits, f"an attention bias of shape {list(bias.shape)} does not fit")
     keys, values = cached(past_key, k), cached(past_value, v)
     mask = compute((batch, 1 if bias is None else bias.shape[1], length, capacity), np.float32, visibility)

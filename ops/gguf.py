@@ -49,7 +49,7 @@ class _Block:
     def code(self, offset: int, bits: int, run: int, j: Expr) -> Expr:
         """Code `j` where each `run` of bytes holds that many codes in its lowest bits, then as many in the next."""
         planes = 8 // bits
-        return (self.byte(offset + j // (run * planes) * run + j % run) >> j // run % planes * bits) & (2**bits - 1)
+        return (self.byte(offset + j // (run * planes) * run + j % run) >> j // run % planes * bits) & ((1 << bits) - 1)
 
 
 def _float(bits: Expr) -> Expr:

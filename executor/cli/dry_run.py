@@ -10,7 +10,8 @@ from texelrt.feeds import FeedChecker
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.kinds import Array, Shape
 from texelrt.glsl.target import Backend, Target
-from texelrt.glsl.tracing import Trace
+from texelrt.glsl.tensor import Tensor
+from texelrt.glsl.tracing import HostFunction, Trace
 from texelrt.graph import Model
 from texelrt.limits import Limits
 from texelrt.plan import Step
@@ -25,13 +26,16 @@ class _NeedsValuesError(Exception):
 
 
 class _DryTrace(Trace):
-    def read(self, tensor: Any) -> Any:
-        return tensor.numpy() if tensor.constant else self._give_up()
+    def read(self, tensor: Tensor) -> Array:
+        if not tensor.constant:
+            raise _NeedsValuesError
+        return tensor.numpy()
 
-    def _give_up(self, *_: object) -> NoReturn:
+    def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> NoReturn:
         raise _NeedsValuesError
 
-    run_on_host = random_key = _give_up
+    def random_key(self) -> NoReturn:
+        raise _NeedsValuesError
 
 
 def plan_model(model: Model, feed: Mapping[str, Array], backend: Backend) -> tuple[list[Step], list[Shape | None]]:

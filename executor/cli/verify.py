@@ -28,7 +28,8 @@ def verify(arguments: argparse.Namespace) -> int:
     from texelrt.cli.verify_values import ProbedSession, Reference, compare, first_difference
 
     chosen = {name: getattr(arguments, name) for name in ("backend", "device", "precision")}
-    with ProbedSession(arguments.model, **{name: value for name, value in chosen.items() if value is not None}) as ours:
+    ours = ProbedSession(arguments.model, **{name: value for name, value in chosen.items() if value is not None})
+    with ours:
         reference, graph = Reference(arguments.model), ours.graph
         feed = sample_feed(graph, arguments)
         halves = arguments.precision == "fp16" or any("float16" in info.type.text for info in graph.outputs)

@@ -33,7 +33,7 @@ class Reference:
 
     def __init__(self, path: str) -> None:
         try:
-            import onnxruntime
+            import onnxruntime  # type: ignore[import-untyped, unused-ignore]
         except ImportError:
             raise TexelError("verify needs onnxruntime: pip install onnxruntime") from None
         self._runtime, self._folder = onnxruntime, os.path.dirname(os.path.abspath(path))
