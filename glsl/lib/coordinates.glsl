@@ -18,8 +18,8 @@ int quotient(int a, int b) { return int(uint(a) / uint(b)); }
 int remainder(int a, int b) { return int(uint(a) % uint(b)); }
 
 // Indexing a vector by a variable would send it through memory on some drivers.
-float lane_of(vec4 v, int lane) { return lane < 2 ? (lane == 0 ? v.x : v.y) : (lane == 2 ? v.z : v.w); }
-int lane_of(ivec4 v, int lane) { return lane < 2 ? (lane == 0 ? v.x : v.y) : (lane == 2 ? v.z : v.w); }
+float lane_of(vec4 v, int lane) { return either(lane < 2, either(lane == 0, v.x, v.y), either(lane == 2, v.z, v.w)); }
+int lane_of(ivec4 v, int lane) { return either(lane < 2, either(lane == 0, v.x, v.y), either(lane == 2, v.z, v.w)); }
 
 vec4 unpack_halves(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
 

@@ -10,9 +10,9 @@ float not_a_number() { return uintBitsToFloat(0x7fc00000u); }
 
 float infinity() { return uintBitsToFloat(0x7f800000u); }
 
-float min_nan(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
+float min_nan(float a, float b) { return either(is_nan(a), a, either(is_nan(b), b, min(a, b))); }
 
-float max_nan(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
+float max_nan(float a, float b) { return either(is_nan(a), a, either(is_nan(b), b, max(a, b))); }
 
 float with_sign_of(float x, float from) {
     return uintBitsToFloat((floatBitsToUint(x) & 0x7fffffffu) | (floatBitsToUint(from) & 0x80000000u));
@@ -23,12 +23,12 @@ float round_half(float x) {
     uint bits = floatBitsToUint(abs(x));
     float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & 0xffffe000u);
     float subnormal = roundEven(abs(x) * 16777216.0) * 5.9604644775390625e-8;
-    float rounded = bits >= 0x477ff000u ? uintBitsToFloat(0x7f800000u) : bits < 0x38800000u ? subnormal : normal;
-    return is_nan(x) ? x : with_sign_of(rounded, x);
+    float rounded = either(bits >= 0x477ff000u, uintBitsToFloat(0x7f800000u), either(bits < 0x38800000u, subnormal, normal));
+    return either(is_nan(x), x, with_sign_of(rounded, x));
 }
 
 // A negative float wraps, as it does on a CPU; GLSL leaves it undefined.
-uint to_unsigned(float x) { return x < 0.0 ? uint(int(x)) : uint(x); }
+uint to_unsigned(float x) { return either(x < 0.0, uint(int(x)), uint(x)); }
 
 // a * b modulo m, for a quotient below 2^25. Floats estimate it, and what that leaves is exact though its terms wrap.
 uint times_modulo(uint a, uint b, uint m) { return (a * b - uint(float(a) * float(b) / float(m)) * m + 64u * m) % m; }
@@ -49,7 +49,7 @@ float trunc_fmod(float a, float b) {
 
 float floor_fmod(float a, float b) {
     float rest = trunc_fmod(a, b);
-    return is_nan(rest) ? rest : rest == 0.0 ? with_sign_of(0.0, b) : (rest < 0.0) != (b < 0.0) ? rest + b : rest;
+    return either(is_nan(rest), rest, either(rest == 0.0, with_sign_of(0.0, b), either((rest < 0.0) != (b < 0.0), rest + b, rest)));
 }
 
 // Drivers multiply by a reciprocal, so 21 / 7 may fall just short of 3, and a Floor or a Cast would then give 2.

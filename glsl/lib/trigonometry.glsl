@@ -19,9 +19,9 @@ float within_quarter_turn(float x, out uint quarters) {
     uint carried = high_product(mantissa, window.z), low = mantissa * window.y + carried;
     uint high = mantissa * window.x + high_product(mantissa, window.y) + uint(low < carried);
     bool small = bits < 0x3f490fdbu;
-    quarters = small ? 0u : (high + 0x20000000u) >> 30;
+    quarters = either(small, 0u, (high + 0x20000000u) >> 30);
     float rest = float(int(high - (quarters << 30))) + float(low) / 4294967296.0;
-    return small ? abs(x) : rest * 1.4629180792671596e-9;  // pi/2 over 2^30
+    return either(small, abs(x), rest * 1.4629180792671596e-9);  // pi/2 over 2^30
 }
 
 float sine_after(uint quarters, float rest) {
@@ -29,19 +29,19 @@ float sine_after(uint quarters, float rest) {
     float odd = rest * (1.0 - w * (1.0 / 6.0 - w * (1.0 / 120.0 - w * (1.0 / 5040.0 - w / 362880.0))));
     float even = 1.0 - w * (0.5 - w * (1.0 / 24.0 - w * (1.0 / 720.0 - w / 40320.0)));
     float value = (quarters & 1u) == 0u ? odd : even;
-    return (quarters & 2u) == 0u ? value : -value;
+    return either((quarters & 2u) == 0u, value, -value);
 }
 
 float sine(float x) {
     uint quarters;
     float rest = within_quarter_turn(x, quarters);
-    return is_nan(x) || is_inf(x) ? not_a_number() : sine_after(quarters + 2u * (floatBitsToUint(x) >> 31), rest);
+    return either(is_nan(x) || is_inf(x), not_a_number(), sine_after(quarters + 2u * (floatBitsToUint(x) >> 31), rest));
 }
 
 float cosine(float x) {
     uint quarters;
     float rest = within_quarter_turn(x, quarters);
-    return is_nan(x) || is_inf(x) ? not_a_number() : sine_after(quarters + 1u, rest);
+    return either(is_nan(x) || is_inf(x), not_a_number(), sine_after(quarters + 1u, rest));
 }
 
 float tangent(float x) { return sine(x) / cosine(x); }
@@ -49,19 +49,19 @@ float tangent(float x) { return sine(x) / cosine(x); }
 // The angle of a point in the first quadrant, measured from the nearest of 0, pi/4 and pi/2.
 float angle_of(float y, float x) {
     bool steep = y > 2.41421356 * x, shallow = y < 0.41421356 * x;
-    float t = (steep ? -x : shallow ? y : y - x) / (steep ? y : shallow ? x : y + x), w = t * t;
+    float t = either(steep, -x, either(shallow, y, y - x)) / either(steep, y, either(shallow, x, y + x)), w = t * t;
     float tail = 1.0 / 9.0 - w * (1.0 / 11.0 - w * (1.0 / 13.0 - w / 15.0));
     float series = t * (1.0 - w * (1.0 / 3.0 - w * (0.2 - w * (1.0 / 7.0 - w * tail))));
-    return (steep ? 1.57079632679 : shallow ? 0.0 : 0.78539816340) + series;
+    return either(steep, 1.57079632679, either(shallow, 0.0, 0.78539816340)) + series;
 }
 
-float arc_tangent(float x) { return is_nan(x) ? x : with_sign_of(angle_of(min(abs(x), 1e30), 1.0), x); }
+float arc_tangent(float x) { return either(is_nan(x), x, with_sign_of(angle_of(min(abs(x), 1e30), 1.0), x)); }
 
 float arc_sine(float x) {
     float a = abs(x);
-    return is_nan(x) || a > 1.0 ? not_a_number() : with_sign_of(angle_of(a, sqrt((1.0 - a) * (1.0 + a))), x);
+    return either(is_nan(x) || a > 1.0, not_a_number(), with_sign_of(angle_of(a, sqrt((1.0 - a) * (1.0 + a))), x));
 }
 
 float arc_cosine(float x) {
-    return is_nan(x) || abs(x) > 1.0 ? not_a_number() : 2.0 * angle_of(sqrt(1.0 - x), sqrt(1.0 + x));
+    return either(is_nan(x) || abs(x) > 1.0, not_a_number(), 2.0 * angle_of(sqrt(1.0 - x), sqrt(1.0 + x)));
 }
