@@ -44,13 +44,13 @@ def assign_slots(
             for slot in expiring.pop(step, ()):
                 free[formats[slot]].append(slot)
         now = request.first
+        spare = free[request.format]
         costs = [
-            (_area(enclosing(sizes[slot], request.size)) - _area(sizes[slot]), _area(sizes[slot]), slot)
-            for slot in free[request.format][-_SLOTS_CONSIDERED:]
+            (_area(enclosing(sizes[spare[at]], request.size)) - _area(sizes[spare[at]]), _area(sizes[spare[at]]), at)
+            for at in range(max(0, len(spare) - _SLOTS_CONSIDERED), len(spare))
         ]
         if reuse and costs and min(costs)[0] <= _area(request.size):
-            slot = min(costs)[2]
-            free[request.format].remove(slot)
+            slot = spare.pop(min(costs)[2])
             sizes[slot] = enclosing(sizes[slot], request.size)
         else:
             slot = len(sizes)

@@ -17,11 +17,10 @@ from texelrt.glsl.target import Target
 from texelrt.glsl.tensor import Tensor
 from texelrt.glsl.tracing import Check
 from texelrt.memory import Request, assign_slots
-from texelrt.packing import Packing
+from texelrt.packing import Packing, Pass
 from texelrt.plan import Segment, Size, Slot, Step, Stored, Weight
 from texelrt.programs import ProgramCache
 from texelrt.scheduler import copy_of, schedule
-
 
 # Up to these sizes a shader is quicker to reach across the bus than the driver is to start a copy.
 _MAPPED_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**13, 2**18
@@ -58,36 +57,54 @@ class Planner:
         resident = resident or {}
         flags = [_fault_flags(checks)] if checks else []
         copies = {tensor: copy_of(tensor) for tensor in (*outputs, *flags)}
-        groups = schedule(list(copies.values()), kept, resident, self.target)
-        layouts = {tensor: stored.layout for tensor, stored in resident.items()}
-        fusions = Packing(self.target, layouts).pack(groups)
+        passes, layouts = self._passes(list(copies.values()), kept, resident)
         flat = set(copies.values())
-        needless = {fusion.root: fusion.inputs[0] for fusion in fusions if fusion.root in flat and _only_copies(fusion)}
+        needless = {each.writes: each.reads[0] for each in passes if each.writes in flat and _only_copies(each.fusion)}
         written = {tensor: needless.get(copy, copy) for tensor, copy in copies.items()}
-        fusions = [fusion for fusion in fusions if fusion.root not in needless]
-        stored, slots = self._assign_memory(fusions, list(written.values()), kept, layouts, resident)
+        passes = [each for each in passes if each.writes not in needless]
+        stored, slots = self._assign_memory(passes, list(written.values()), kept, layouts, resident)
         segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept))
         segment.uploads = {tensor.name: place for tensor, place in stored.items() if tensor.name is not None}
-        segment.steps = tuple(step for fusion in fusions for step in self._steps(fusion, stored))
+        segment.steps = tuple(step for each in passes for step in self._steps(each, stored))
         segment.results = [stored[written[each]]._replace(layout=layouts[copies[each]]) for each in outputs]
         if flags:
             segment.fault_flags = stored[written[flags[0]]]._replace(layout=layouts[copies[flags[0]]])
             segment.faults = tuple((check.error, check.message) for check in checks)
         return segment
 
+    def _passes(
+        self, outputs: Sequence[Tensor], kept: Sequence[Tensor], resident: Mapping[Tensor, Stored]
+    ) -> tuple[list[Pass], dict[Tensor, Layout]]:
+        """Padding may split tensors into more pieces than the scheduler reckons with; then it has to fuse less."""
+        for cautious in (False, True):
+            packing = Packing(self.target, {tensor: stored.layout for tensor, stored in resident.items()})
+            passes = packing.pack(schedule(outputs, kept, resident, self.target, cautious=cautious))
+            crowded = next((each.fusion for each in passes if self._bindings(each.fusion) > self.target.bindings), None)
+            if crowded is None:
+                return passes, packing.layouts
+        assert crowded is not None
+        raise LimitError(
+            f"{crowded.root.origin}: its tensors need {self._bindings(crowded)} bindings, "
+            f"and the device has {self.target.bindings}"
+        )
+
+    def _bindings(self, fusion: Fusion) -> int:
+        bound = (*fusion.inputs, fusion.root) if self.target.backend == "compute" else fusion.inputs
+        return sum(len(fusion.layouts[tensor].pieces) for tensor in bound)
+
     def _assign_memory(
         self,
-        fusions: Sequence[Fusion],
+        passes: Sequence[Pass],
         outputs: Sequence[Tensor],
         kept: Sequence[Tensor],
         layouts: Mapping[Tensor, Layout],
         resident: Mapping[Tensor, Stored],
     ) -> tuple[dict[Tensor, Stored], dict[Slot, Size]]:
-        last_use = {source: step for step, fusion in enumerate(fusions) for source in fusion.inputs}
-        last_use.update(dict.fromkeys((*outputs, *kept), len(fusions)))
+        last_use = {source: step for step, each in enumerate(passes) for source in each.reads}
+        last_use.update(dict.fromkeys((*outputs, *kept), len(passes)))
         first_use = {tensor: -1 for tensor in last_use if tensor.name is not None}
-        first_use.update({fusion.root: step for step, fusion in enumerate(fusions)})
-        read = {source for fusion in fusions for source in fusion.inputs}
+        first_use.update({each.writes: step for step, each in enumerate(passes)})
+        read = {source for each in passes for source in each.reads}
         leaving = set(outputs) - read - set(kept)
         requests = []
         for tensor, first in first_use.items():
@@ -106,18 +123,16 @@ class Planner:
             stored[tensor] = Stored(layouts[tensor], tensor.dtype, tuple(next(slots) for _ in layouts[tensor].pieces))
         return stored, sizes
 
-    def _steps(self, fusion: Fusion, stored: Mapping[Tensor, Stored]) -> list[Step]:
+    def _steps(self, planned: Pass, stored: Mapping[Tensor, Stored]) -> list[Step]:
+        fusion = planned.fusion
         inputs: list[Slot | Weight] = []
-        for tensor in fusion.inputs:
+        for tensor, read in zip(fusion.inputs, planned.reads):
             layout = fusion.layouts[tensor]
             pieces = range(len(layout.pieces))
-            inputs += stored[tensor].slots if tensor in stored else [Weight(tensor, layout, piece) for piece in pieces]
-        output, site = stored[fusion.root], fusion.root.origin
-        needed = len(inputs) + len(output.slots) * (self.target.backend == "compute")
-        if needed > self.target.bindings:
-            raise LimitError(f"{site}: its tensors need {needed} bindings, and the device has {self.target.bindings}")
+            inputs += stored[read].slots if read in stored else [Weight(read, layout, piece) for piece in pieces]
+        output, site = stored[planned.writes], fusion.root.origin
         kernel = self._kernel(fusion, site)
-        self.narrows_doubles |= any(each.dtype == "float64" for each in (*fusion.inputs, *fusion.members))
+        self.narrows_doubles |= any(each.dtype.char == "d" for each in (*fusion.inputs, *fusion.members))
         nodes = tuple(dict.fromkeys(member.origin for member in fusion.members if member.origin))
         moved = sum(layout.texels * layout.texel_bytes for layout in fusion.layouts.values()) // len(kernel.sources)
         steps = []

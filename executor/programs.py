@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
 
 from texelrt.glsl.source import Source
 from texelrt.plan import Program
 
 _MOST_UNIFORMS = 512  # WebGL2 promises 224 vectors
+_MOST_SPARE_PROGRAMS = 128  # general ones that no plan uses
+
+# The text before a texture's width. That changes in rare steps, and costs nothing as a uniform.
+_BEFORE_WIDTH = re.compile(r"(coordinates\(offset, |fragment_offset\(|^, )i$")
 
 Template = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Variant:
     """A program in which the holes at `uniform` are uniforms and the others are as in `numbers`."""
 
@@ -22,7 +29,7 @@ class _Variant:
     uniform: frozenset[int]
 
     def differences(self, numbers: tuple[int, ...]) -> frozenset[int]:
-        return frozenset(at for at, (old, new) in enumerate(zip(self.numbers, numbers)) if old != new) - self.uniform
+        return frozenset(compress(count(), map(ne, self.numbers, numbers))) - self.uniform
 
 
 @dataclass
@@ -30,6 +37,7 @@ class ProgramCache:
     """A site is the node that a pass ends in. Only changes at one site make uniforms, since literals run faster."""
 
     _variants: dict[Template, list[_Variant]] = field(default_factory=dict)
+    _recent: dict[_Variant, None] = field(default_factory=dict)  # the general ones, the last used last
     _exact: dict[Source, _Variant] = field(default_factory=dict)
     _first_numbers: dict[str, set[int]] = field(default_factory=dict)  # of the first trace that reached each site
     _new_sites: dict[str, set[int]] = field(default_factory=dict)
@@ -51,17 +59,28 @@ class ProgramCache:
         """The program, and the values of its uniforms."""
         variant = self._exact.get(source) or self._general(source, site) or self._add(source, site)
         self._latest[site, source.template] = variant
+        if variant.uniform:
+            self._recent.pop(variant, None)
+            self._recent[variant] = None
         numbers = [source.numbers[at] for at in sorted(variant.uniform)]
         return variant.program, (*numbers, *[0] * (-len(numbers) % 4))
 
     def keep_only(self, programs: Iterable[Program]) -> None:
-        """Forget the literal programs that no plan uses; general ones are few, and will serve again."""
-        used = set(programs)
-        self._exact = {source: variant for source, variant in self._exact.items() if variant.program in used}
-        self._latest = {key: each for key, each in self._latest.items() if each.uniform or each.program in used}
+        """Forget the programs that no plan uses, but for the latest general ones, which are likely to serve again."""
+        kept = set(programs)
+        spare = [variant.program for variant in self._recent if variant.program not in kept]
+        kept.update(spare[-_MOST_SPARE_PROGRAMS:])
+        self._recent = {variant: None for variant in self._recent if variant.program in kept}
+        self._exact = {source: variant for source, variant in self._exact.items() if variant.program in kept}
+        self._latest = {key: variant for key, variant in self._latest.items() if variant.program in kept}
+        self._variants = {
+            template: left
+            for template, variants in self._variants.items()
+            if (left := [variant for variant in variants if variant.program in kept])
+        }
 
     def general_programs(self) -> set[Program]:
-        return {variant.program for variants in self._variants.values() for variant in variants}
+        return {variant.program for variant in self._recent}
 
     def _general(self, source: Source, site: str) -> _Variant | None:
         if not self.varies(site) and (site, source.template) not in self._latest:
@@ -76,6 +95,7 @@ class ProgramCache:
             uniform = latest.uniform | latest.differences(source.numbers)
         if self.varies(site):
             uniform |= {at for at, number in enumerate(source.numbers) if number not in self._first_numbers[site]}
+            uniform |= {at for at, text in enumerate(source.template[:-1]) if _BEFORE_WIDTH.search(text[-32:])}
         if len(uniform) > _MOST_UNIFORMS:
             uniform = frozenset()
         variant = _Variant(Program(source.text(uniform)), source.numbers, uniform)

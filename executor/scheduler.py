@@ -7,14 +7,17 @@ time one is reached, every place where it would be computed is known.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
-from texelrt.glsl.expr import ZERO
-from texelrt.glsl.layout import flat_axis
+from texelrt.glsl.expr import ZERO, Expr
+from texelrt.glsl.kinds import Shape
+from texelrt.glsl.layout import flat_axis, quads
 from texelrt.glsl.reduce import Rows
 from texelrt.glsl.target import Target
 from texelrt.glsl.tensor import Read, Tensor, ancestors, axes_of
+from texelrt.reordering import Chain, Link, axis_at_destination, destination
 
 _MOST_NODES = 600  # in one pass's expressions
 _MOST_MEMBERS = 48  # also bounds the depth to which lowering recurses
@@ -30,14 +33,15 @@ class Group:
     flat: bool = False  # it writes an output
     rows: Rows | None = None
     anchor: Tensor | None = None  # its one tuned kernel or reduction
+    reordering: tuple[Expr, ...] | None = None  # where the kernel's elements go in the root, if not straight across
     members: list[Tensor] = field(default_factory=list)  # from the root back
     row_members: set[Tensor] = field(default_factory=set)
     inputs: dict[Tensor, None] = field(default_factory=dict)
     nodes: int = 0
 
 
-# Where a tensor is computed: in which pass, and by which chain of loads. The empty chain is the root's own indices.
-Site = tuple[Group, Hashable]
+# Where a tensor is computed: in which pass, and by which chain of loads. No chain means the root's own indices.
+Site = tuple[Group, Chain]
 
 
 def is_uploaded(tensor: Tensor) -> bool:
@@ -48,33 +52,45 @@ def is_uploaded(tensor: Tensor) -> bool:
     return not repeats or tensor.array is not None
 
 
-def copy_of(tensor: Tensor) -> Tensor:
-    """The same elements as a tensor of its own, which can have another layout."""
-    copy = Tensor(tensor.shape, tensor.dtype)
-    copy.body, copy.origin = tensor[axes_of(tensor.shape)], tensor.origin
+def copy_of(tensor: Tensor, shape: Shape | None = None, indices: Sequence[Expr] | None = None) -> Tensor:
+    """The same elements as a tensor of its own, which can have another layout; or another `shape`, by `indices`."""
+    copy = Tensor(tensor.shape if shape is None else shape, tensor.dtype)
+    copy.body, copy.origin = tensor[indices or axes_of(tensor.shape)], tensor.origin
     copy.inputs = tuple(read.tensor for read in copy.reads)
     return copy
 
 
 def schedule(
-    outputs: Sequence[Tensor], kept: Sequence[Tensor], resident: Container[Tensor], target: Target
+    outputs: Sequence[Tensor],
+    kept: Sequence[Tensor],
+    resident: Container[Tensor],
+    target: Target,
+    *,
+    cautious: bool = False,
 ) -> list[Group]:
-    """The passes, in order, that store `outputs` flat and `kept` in any layout."""
+    """The passes, in order, that store `outputs` flat and `kept` in any layout.
 
-    def is_leaf(tensor: Tensor) -> bool:
-        return tensor in resident or is_uploaded(tensor)
+    Layouts are chosen later. `cautious` counts bindings as if each texel would hold one element, and not four.
+    """
+    inner: set[Tensor] = set()
 
-    order = [tensor for tensor in ancestors([*outputs, *kept], lambda each: not is_leaf(each)) if not is_leaf(tensor)]
-    scheduler = _Scheduler(order, set(outputs), target)
+    def is_computed(tensor: Tensor) -> bool:
+        if tensor not in resident and not is_uploaded(tensor):
+            inner.add(tensor)
+        return tensor in inner
+
+    order = [tensor for tensor in ancestors([*outputs, *kept], is_computed) if tensor in inner]
+    scheduler = _Scheduler(order, set(outputs), target, cautious)
     stored = {*outputs, *kept}
     for tensor in reversed(order):
-        scheduler.place(tensor, tensor in stored)
+        scheduler.place(tensor, tensor in stored or tensor.always_stored)
     return scheduler.groups[::-1]
 
 
 class _Scheduler:
-    def __init__(self, order: Sequence[Tensor], outputs: set[Tensor], target: Target) -> None:
-        self.outputs, self.target = outputs, target
+    def __init__(self, order: Sequence[Tensor], outputs: set[Tensor], target: Target, cautious: bool) -> None:
+        self.outputs, self.target, self.cautious = outputs, target, cautious
+        self.piece_texels = target.piece_texels
         self.groups: list[Group] = []
         self.sites: dict[Tensor, dict[Site, float]] = defaultdict(dict)  # with how many elements each computes
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -92,7 +108,7 @@ class _Scheduler:
             rows = self.rows.get(tensor)
             group = Group(tensor, tensor in self.outputs, rows if rows and rows.shape == tensor.shape else None)
             self.groups.append(group)
-            groups, sites, in_row = {group: None}, {(group, ()): tensor.size}, group.rows is not None
+            groups, sites, in_row = {group: None}, {(group, None): tensor.size}, group.rows is not None
         for group in groups:
             group.members.append(tensor)
             group.inputs.pop(tensor, None)
@@ -102,17 +118,17 @@ class _Scheduler:
                 group.row_members.add(tensor)
             elif tensor.kernel is not None or tensor.reduces:
                 group.anchor = tensor
+                ((_, chain),) = sites
+                group.reordering = None if chain is None else destination(tensor.shape, chain)
         self.pass_on(tensor, sites)
 
     def pass_on(self, tensor: Tensor, sites: Mapping[Site, float]) -> None:
         for (group, chain), count in sites.items():
             for number, source in enumerate(tensor.inputs if tensor.kernel is not None else ()):
-                self.sites[source][group, (tensor, number)] = float("inf")
-            for read in tensor.reads:
-                same_place = read.tensor.shape == tensor.shape and _is_elementwise(read, tensor)
-                self.sites[read.tensor][group, chain if same_place else (chain, tensor, read.indices)] = (
-                    count * read.times
-                )
+                self.sites[source][group, Link(chain, tensor, number)] = inf
+            for source, indices, times in tensor.reads:
+                same_place = source.shape == tensor.shape and indices == axes_of(tensor.shape)
+                self.sites[source][group, chain if same_place else Link(chain, tensor, indices)] = count * times
 
     def continues_row(self, tensor: Tensor, groups: Sequence[Group]) -> bool:
         rows = self.rows.get(tensor)
@@ -125,30 +141,52 @@ class _Scheduler:
             return False
         if any(source.targets > 1 for source in tensor.inputs):
             # Reading several render targets is slow, so one pass merges them for whatever follows.
-            return len(sites) == 1 and all(chain == () and group.anchor is None for group, chain in sites)
+            return len(sites) == 1 and all(
+                group.anchor is None and destination(tensor.shape, chain) is not None for group, chain in sites
+            )
         if tensor.is_view:
             return len(sites) <= _MOST_SITES
         rows = self.rows.get(tensor)
-        if len(sites) != 1 or (rows is not None and rows.shape == tensor.shape):
+        if rows is not None and rows.shape == tensor.shape:
             return False
-        (((group, chain), count),) = sites.items()
         if tensor.kernel is None and not tensor.reduces:
-            return count <= 1.25 * tensor.size
-        if chain != () or group.anchor is not None or group.rows is not None:
+            most_sites = 2 if self.only_adjusts(tensor) else 1
+            return len(sites) <= most_sites and all(count <= 1.25 * tensor.size for count in sites.values())
+        return len(sites) == 1 and self.can_anchor(tensor, *next(iter(sites)))
+
+    def only_adjusts(self, tensor: Tensor) -> bool:
+        """Whether it is like x - mean(x), for which reading x again is quicker than storing the difference."""
+        body = tensor.body
+        if body is None or body.op != "sub" or any(arg.op != "load" for arg in body.args):
             return False
-        return tensor.kernel is None or not group.flat or tensor.kernel.output_axis == flat_axis(tensor.shape)
+        large, small = (arg.value for arg in body.args)
+        return bool(large.shape == tensor.shape and 4 * small.size <= tensor.size and len(self.readers[large]) > 1)
+
+    def can_anchor(self, tensor: Tensor, group: Group, chain: Chain) -> bool:
+        """Whether the rest of `group` can be the tail of this kernel or reduction."""
+        if group.anchor is not None or group.rows is not None:
+            return False
+        if tensor.kernel is None:
+            return chain is None
+        axis: int | None = tensor.kernel.output_axis
+        if chain is not None:
+            # A fragment cannot choose where it writes.
+            indices = destination(tensor.shape, chain) if self.target.backend == "compute" else None
+            axis = None if indices is None else axis_at_destination(tensor.shape, tensor.kernel.output_axis, indices)
+        return axis is not None and (not group.flat or axis == flat_axis(group.root.shape))
 
     def has_room(self, group: Group, tensor: Tensor, site_count: int) -> bool:
         if len(group.members) >= _MOST_MEMBERS or group.nodes + len(tensor.nodes) * site_count > _MOST_NODES:
             return False
-        bound = [source for source in {**group.inputs, **dict.fromkeys(tensor.inputs)} if source is not tensor]
+        bound = {*group.inputs, *tensor.inputs} - {tensor}
         if self.target.backend == "compute":
-            bound.append(group.root)
-        return sum(map(self.most_pieces, bound)) <= self.target.bindings
+            bound.add(group.root)
+        return sum(map(self.pieces, bound)) <= self.target.bindings
 
-    def most_pieces(self, tensor: Tensor) -> int:
-        """Its layout is not chosen yet, and a packed axis may be mostly padding."""
-        return max(tensor.targets, -(-tensor.size // self.target.piece_texels))
+    def pieces(self, tensor: Tensor) -> int:
+        if tensor.size <= self.piece_texels:
+            return tensor.targets
+        return max(tensor.targets, -(-(tensor.size if self.cautious else quads(tensor.size)) // self.piece_texels))
 
 
 def _is_elementwise(read: Read, reader: Tensor) -> bool:

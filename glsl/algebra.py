@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
 
 from texelrt.glsl import index
-from texelrt.glsl.expr import Expr, Operand, const, node
+from texelrt.glsl.expr import Expr, Operand, const, node, postorder
 from texelrt.glsl.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, Kind
 from texelrt.glsl.primitives import PRIMITIVES
 
@@ -70,6 +70,10 @@ def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
 def call(name: str, *operands: Operand) -> Expr:
     """Apply one of `PRIMITIVES`."""
     primitive = PRIMITIVES[name]
+    if len(operands) == 2 and primitive.takes is None is primitive.gives:
+        a, b = operands
+        if type(a) is Expr and type(b) is Expr and a.kind is FLOAT is b.kind:  # the commonest case by far
+            return node(name, FLOAT, (a, b))
     kind = primitive.takes or max(map(_kind, operands))
     if kind is BOOL and name not in _LOGICAL:
         kind = INDEX
@@ -152,6 +156,15 @@ def rebuild(original: Expr, args: Sequence[Expr]) -> Expr:
     if op == "cast":
         return cast(args[0], original.kind)
     return call(op, *args) if args else original
+
+
+def substitute(roots: Sequence[Expr], values: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
+    """`roots`, which neither load nor loop, with `values` in place of their variables."""
+    results = dict(values)
+    for item in postorder(roots):
+        if item not in values:
+            results[item] = rebuild(item, [results[arg] for arg in item.args])
+    return tuple(results[root] for root in roots)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:

@@ -41,15 +41,23 @@ class Emitter:
         stages: dict[Expr, int] = {}
         loops: dict[tuple[int, Expr], list[Expr]] = defaultdict(list)
         plain: dict[int, list[Expr]] = defaultdict(list)
+        closed, last = ~self._open_loops, 0
         for item in postorder(roots, lambda item: item not in names):
             stage = 0
             if item not in names:
-                stage = max([stages[arg] for arg in item.args], default=0)
-                if not item.loops & ~self._open_loops:
-                    stage += item.op == "reduce"
-                    (loops[stage, item.args[0]] if item.op == "reduce" else plain[stage]).append(item)
+                for arg in item.args:
+                    if stages[arg] > stage:
+                        stage = stages[arg]
+                if item.loops & closed:
+                    pass
+                elif item.op == "reduce":
+                    stage += 1
+                    last = max(last, stage)
+                    loops[stage, item.args[0]].append(item)
+                else:
+                    plain[stage].append(item)
             stages[item] = stage
-        for stage in range(max(stages.values(), default=0) + 1):
+        for stage in range(last + 1):
             for (loop_stage, counter), reductions in loops.items():
                 if loop_stage == stage:
                     self._reduce(counter, reductions)
@@ -126,7 +134,7 @@ def _operation(item: Expr, args: list[str]) -> str:
         terms = [arg if factor == 1 else f"{arg} * {hole(factor)}" for arg, factor in zip(args, factors)]
         return " + ".join([*terms, hole(offset)] if offset else terms)
     if op in ("quotient", "remainder"):
-        if item.value == 4:
+        if item.value == 4 and item.args[0].lo < 0:
             return f"{args[0]} >> 2" if op == "quotient" else f"{args[0]} & 3"
         signed = "floor_div" if op == "quotient" else "floor_mod"
         return f"{signed if item.args[0].lo < 0 else op}({args[0]}, {hole(item.value)})"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
-from weakref import WeakValueDictionary
 
+from texelrt.glsl.interning import Interner
 from texelrt.glsl.kinds import DEVICE_RANGES, FLOAT, INDEX, Kind
 
 Operand: TypeAlias = "Expr | int | float | bool"
@@ -116,7 +117,7 @@ class Expr:
         return algebra.cast(self, kind)
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_interned: Interner[Expr] = Interner()
 
 
 def node(
@@ -125,8 +126,8 @@ def node(
     """The one node with these parts, unsimplified."""
     # As text, -0.0 differs from 0.0 and NaN equals itself.
     key = (op, kind, args, value.hex() if type(value) is float else value)
-    found = _interned.get(key)
-    if found is not None:
+    entry = _interned.entries.get(key)
+    if entry is not None and (found := entry()) is not None:
         return found
     made = Expr()
     made.op, made.kind, made.args, made.value = op, kind, args, value
@@ -140,16 +141,21 @@ def node(
     elif op == "var" and type(value[0]) is int:
         loops = 1 << value[0]
     made.loops, made.loads = loops, loads
-    return _interned.setdefault(key, made)
+    return _interned.add(key, made)
 
 
 def const(value: float, kind: Kind = INDEX) -> Expr:
     if kind is FLOAT:
         return node("const", FLOAT, (), float(value))
-    number = int(value)
+    return _integer(int(value), kind)
+
+
+@lru_cache(maxsize=1024)
+def _integer(number: int, kind: Kind) -> Expr:
     return node("const", kind, (), number, (number, number))
 
 
+@lru_cache(maxsize=1024)
 def variable(name: str | int, extent: int) -> Expr:
     """An index from 0 up to `extent`."""
     return ZERO if extent == 1 else node("var", INDEX, (), (name, extent), (0, extent - 1))
@@ -162,18 +168,21 @@ def postorder(roots: Iterable[Expr], descend: Callable[[Expr], bool] | None = No
     """Each node once, after its arguments. A node that `descend` refuses is listed without them."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        item, expanded = stack.pop()
-        if expanded:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            if item.args and (descend is None or descend(item)):
-                stack.append((item, True))
-                stack.extend([(arg, False) for arg in reversed(item.args)])
-            else:
+    parents: list[Expr] = []
+    pending = [iter(roots)]  # what is left of the roots, and of each parent's arguments
+    while pending:
+        for item in pending[-1]:
+            if item not in seen:
+                seen.add(item)
+                if item.args and (descend is None or descend(item)):
+                    parents.append(item)
+                    pending.append(iter(item.args))
+                    break
                 order.append(item)
+        else:
+            pending.pop()
+            if parents:
+                order.append(parents.pop())
     return order
 
 

@@ -6,6 +6,7 @@ With j < 4, (4*t + j) // 4 becomes t and (4*t + j) % 4 becomes j; (k // 7) * 7 +
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import gcd
 
 from texelrt.glsl.expr import ZERO, Expr, const, node
@@ -75,6 +76,11 @@ def divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     """The quotient, rounded down, and the remainder."""
     if divisor == 1:
         return index, ZERO
+    # The cache must not keep tensors alive.
+    return _divide(index, divisor) if index.loads else _divide_cached(index, divisor)
+
+
+def _divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     whole, carry, rest, offset = _split(*terms_of(index), divisor)
     lo, hi = _bounds(rest, offset)
     if lo // divisor == hi // divisor:
@@ -96,6 +102,9 @@ def divide(index: Expr, divisor: int) -> tuple[Expr, Expr]:
     quotient = node("quotient", INDEX, dividend, divisor, (lo // divisor, hi // divisor))
     remainder = node("remainder", INDEX, dividend, divisor, (0, divisor - 1))
     return linear([*whole.items(), (quotient, 1)], carry), remainder
+
+
+_divide_cached = lru_cache(maxsize=2048)(_divide)
 
 
 def negative(index: Expr) -> Expr:
@@ -130,7 +139,6 @@ def unflatten(offset: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
 
 def steps_by_one(index: Expr, counter: Expr) -> bool:
     """Whether neighbouring values of the variable `counter` give neighbouring indices, wrapping aside."""
-    return any(
-        abs(coefficient) == 1 and (term is counter or (term.op == "remainder" and steps_by_one(term.args[0], counter)))
-        for term, coefficient in terms_of(index)[0].items()
-    )
+    if index.op == "linear":
+        return any(abs(factor) == 1 and steps_by_one(term, counter) for term, factor in zip(index.args, index.value[0]))
+    return steps_by_one(index.args[0], counter) if index.op == "remainder" else index is counter is not ZERO

@@ -11,16 +11,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Literal
 
 import numpy as np
 
+from texelrt.glsl.algebra import substitute
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.index import divide, flatten, unflatten
+from texelrt.glsl.interning import cached
 from texelrt.glsl.kinds import FLOAT, Array, DType, Shape, kind_of
 from texelrt.glsl.target import Target
+from texelrt.glsl.tensor import axes_of
 from texelrt.glsl.views import replace
 
 Format = Literal["f32", "f16", "i32"]
@@ -57,14 +59,14 @@ class Layout:
         whole = cls(shape, flat_axis(shape) if axis is None else axis, storage, 1)
         return cls(shape, whole.axis, storage, max(1, min(whole.texels // targets, target.piece_texels)))
 
-    @cached_property
+    @cached
     def extents(self) -> Shape:
         """The shape in texels."""
         if self.axis is None:
             return (quads(prod(self.shape)),)
         return replace(self.shape, self.axis, quads(self.shape[self.axis]))
 
-    @cached_property
+    @cached
     def texels(self) -> int:
         return prod(self.extents)
 
@@ -72,12 +74,12 @@ class Layout:
     def is_flat(self) -> bool:
         return self.axis is None or self.axis == flat_axis(self.shape)
 
-    @cached_property
+    @cached
     def pieces(self) -> tuple[int, ...]:
         """The number of texels in each piece."""
         return tuple(min(self.piece_texels, self.texels - at) for at in range(0, self.texels, self.piece_texels))
 
-    @cached_property
+    @cached
     def width_bits(self) -> int:
         """Textures are a power of two wide, so that x and y are a mask and a shift of the offset."""
         square = ((self.piece_texels - 1).bit_length() + 1) // 2
@@ -114,3 +116,16 @@ class Layout:
             rows = np.pad(rows, [(0, -length % 4 * (at == axis)) for at in range(rows.ndim)])
         split = rows.reshape(*rows.shape[:axis], quads(length), 4, *rows.shape[axis + 1 :])
         return np.ascontiguousarray(np.moveaxis(split, axis + 1, -1), NUMPY_TYPES[self.format]).reshape(-1)
+
+
+@dataclass(frozen=True)
+class Reordered(Layout):
+    """The memory of `stored` under another shape: a kernel writes through this to where its result's tail belongs."""
+
+    stored: Layout
+    indices: tuple[Expr, ...]  # in `stored`, of the element at `axes_of(shape)`
+
+    def locate(self, indices: Sequence[Expr]) -> tuple[Expr, Expr]:
+        axes = axes_of(self.shape)
+        values = {axis: at for axis, at in zip(axes, indices) if axis.op == "var"}
+        return self.stored.locate(substitute(self.indices, values))

@@ -14,7 +14,7 @@ from texelrt.glsl.expr import ZERO, Expr, const, node, postorder, variable
 from texelrt.glsl.fusion import Fusion
 from texelrt.glsl.index import steps_by_one
 from texelrt.glsl.kinds import BOOL, FLOAT, INT, kind_of
-from texelrt.glsl.layout import quads
+from texelrt.glsl.layout import Reordered, quads
 from texelrt.glsl.reduce import loop, neutral
 from texelrt.glsl.tensor import Tensor, axes_of
 
@@ -30,10 +30,16 @@ class Lowering:
         self._elements: dict[tuple[Tensor, tuple[Expr, ...]], Expr] = {}
         self._orders: dict[Expr, list[Expr]] = {}
         self._unrolled: dict[Expr, bool] = {}
+        self._rebuilt: dict[tuple[Expr, tuple[Expr, ...]], Expr] = {}
+        self._reordered = fusion.root if isinstance(fusion.layouts[fusion.root], Reordered) else None
+        self._root_indices: tuple[Expr, ...] = ()
 
     def element(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
+        if tensor is self._reordered:
+            self._root_indices = indices
         if tensor in self.given:
-            return self.given[tensor](indices)
+            # A reordered tail leads there and back again, which simplification need not be able to prove.
+            return self.given[tensor](indices if self._reordered is None else self._root_indices)
         found = self._elements.get((tensor, indices))
         if found is None:
             if tensor in self._slots:
@@ -49,15 +55,19 @@ class Lowering:
         if order is None:
             order = self._orders[root] = postorder([root], lambda item: item.op != "reduce")
         results: dict[Expr, Expr] = {}
+        result_of, rebuilt = results.__getitem__, self._rebuilt
         for item in order:
-            if item.op == "var":
-                results[item] = variables.get(item, item)
-            elif item.op == "load":
-                results[item] = self.element(item.value, tuple([results[arg] for arg in item.args]))
+            if not item.args and item.op != "load":
+                results[item] = variables.get(item, item) if item.op == "var" else item
             elif item.op == "reduce":
                 results[item] = self._loop(item, variables)
             else:
-                results[item] = algebra.rebuild(item, [results[arg] for arg in item.args])
+                key = item, args = item, tuple(map(result_of, item.args))
+                found = rebuilt.get(key)
+                if found is None:
+                    found = self.element(item.value, args) if item.op == "load" else algebra.rebuild(item, args)
+                    rebuilt[key] = found
+                results[item] = found
         return results[root]
 
     def below(self, position: Expr, extent: int, *, varies: bool = True) -> Expr:

@@ -7,11 +7,10 @@ uploaded once.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from hashlib import blake2b
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,6 +18,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from texelrt.glsl import algebra
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.expr import ZERO, Expr, Operand, const, node, postorder, variable
+from texelrt.glsl.interning import Interner, cached
 from texelrt.glsl.kinds import (
     DEVICE_RANGES,
     FLOAT,
@@ -68,6 +68,7 @@ class Tensor:
     origin = ""
     reshaped: Tensor | None = None  # the tensor with the same elements in the same order
     meaning: Any = None  # what a library function knows of it, for patterns such as attention
+    always_stored = False  # it ends a trip of a loop; trips share their programs only if none fuses with the next
     targets = 1  # on the fragment path: one fragment writes the whole first axis, to this many render targets
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
@@ -92,7 +93,10 @@ class Tensor:
             return const(self.numpy().item(), kind)
         if self.body is not None and self.body.op == "const":
             return self.body
-        args = [ZERO if extent == 1 else algebra.cast(at, INDEX) for at, extent in zip(positions, self.shape)]
+        args = [
+            ZERO if extent == 1 else at if type(at) is Expr and at.kind is INDEX else algebra.cast(at, INDEX)
+            for at, extent in zip(positions, self.shape)
+        ]
         return node("load", kind, tuple(args), self, self.bounds)
 
     def broadcast(self, indices: Sequence[Operand]) -> Expr:
@@ -105,7 +109,7 @@ class Tensor:
         """A constant's value."""
         return self.array if self.array is not None else evaluate.evaluate(self)
 
-    @cached_property
+    @cached
     def bounds(self) -> tuple[int, int]:
         """What an integer tensor's values lie within. Only a 64-bit constant, or a copy of one, passes 32 bits."""
         kind = kind_of(self.dtype)
@@ -119,13 +123,15 @@ class Tensor:
             return int(values.min()), int(values.max())
         return lo, hi
 
-    @cached_property
+    @cached
     def nodes(self) -> list[Expr]:
         """The body in order, with load-free subexpressions as leaves."""
         return [] if self.body is None else postorder([self.body], lambda item: item.loads)
 
-    @cached_property
+    @cached
     def reads(self) -> list[Read]:
+        if not self.reduces:
+            return [Read(item.value, item.args, 1) for item in self.nodes if item.op == "load"]
         loops = {item.args[0].loops: item.args[0].hi + 1 for item in self.nodes if item.op == "reduce"}
         return [
             Read(item.value, item.args, prod(extent for level, extent in loops.items() if level & item.loops))
@@ -133,14 +139,17 @@ class Tensor:
             if item.op == "load"
         ]
 
-    @cached_property
+    @cached
     def reduces(self) -> bool:
-        return any(item.op == "reduce" for item in self.nodes)
+        return "reduce" in [item.op for item in self.nodes]
 
-    @cached_property
+    @cached
     def is_view(self) -> bool:
         """Whether it only moves elements, so that reading through it repeats no arithmetic."""
-        return self.body is not None and all(item.op in ("load", "select") or not item.loads for item in self.nodes)
+        return self.body is not None and all(
+            not item.loads or item.op == "load" or (item.op == "select" and not item.args[0].loads)
+            for item in self.nodes
+        )
 
     def __add__(self, other: TensorLike) -> Tensor:
         return apply(Expr.__add__, self, other)
@@ -170,7 +179,8 @@ class Tensor:
         return apply(Expr.__neg__, self)
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Tensor] = WeakValueDictionary()
+# Only constants are ever shared between traces: any other tensor descends from a placeholder, and those are all new.
+_interned: Interner[Tensor] = Interner()
 
 
 def checked_shape(sizes: Sequence[int]) -> Shape:
@@ -199,7 +209,8 @@ def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return weight(array.astype(object))
     contents = array.tobytes()
     key = (array.shape, array.dtype, contents if len(contents) <= 256 else blake2b(contents).digest())
-    return _interned.get(key) or _interned.setdefault(key, weight(array))
+    # A copy, since the caller's array may change while another model still finds this tensor by its key.
+    return _interned.get(key) or _interned.add(key, weight(array.copy()))
 
 
 def placeholder(name: str, shape: Sequence[int], dtype: DType, *, on_device: bool = False) -> Tensor:
@@ -213,6 +224,11 @@ _AXIS_NAMES = tuple(f"i{axis}" for axis in range(2 * MAX_RANK))
 
 def axes_of(shape: Sequence[int]) -> tuple[Expr, ...]:
     """The variables that a body of this shape is written in."""
+    return _axes_of(tuple(shape))
+
+
+@lru_cache(maxsize=256)
+def _axes_of(shape: Shape) -> tuple[Expr, ...]:
     return tuple(map(variable, _AXIS_NAMES, shape))
 
 
@@ -244,7 +260,7 @@ def define(shape: Shape, dtype: DType, body: Expr) -> Tensor:
         tensor.constant = all(source.constant for source in tensor.inputs)
         if not tensor.constant:
             faults.guard_wide_integers(tensor)
-        tensor = _interned.setdefault(key, tensor)
+        tensor = _interned.add(key, tensor)
     return tensor
 
 

@@ -38,13 +38,13 @@ def reshape(x: Tensor, sizes: Sequence[int]) -> Tensor:
         return x if shape == x.shape else source
     if is_small_constant(x):
         return constant(x.numpy().reshape(shape))
-    result = compute(shape, x.dtype, lambda *indices: source[_regrouped(indices, shape, source.shape)])
+    result = compute(shape, x.dtype, lambda *indices: source[regrouped(indices, shape, source.shape)])
     if result.inputs == (source,):
         result.reshaped = source
     return result
 
 
-def _regrouped(indices: Sequence[Expr], shape: Shape, other: Shape) -> list[Expr]:
+def regrouped(indices: Sequence[Expr], shape: Shape, other: Shape) -> list[Expr]:
     """The same element's indices in `other`. Axes mix only within runs of equal size, which keeps indices simple."""
     result: list[Expr] = []
     start = 0
