@@ -21,7 +21,7 @@ CHECKED_SIDE = 96
 # The network sees this far, so pixels further than this from a crop's cut edges are as in the whole image.
 MARGIN = 96
 EXPOSURE = 0.25
-TOLERANCE = {"fp32": 1e-4, "fp16": 3e-2}
+TOLERANCE = {"fp32": 1e-4, "fp16": 2e-2}
 
 
 def scene(width: int, height: int) -> list[np.ndarray]:
@@ -36,9 +36,9 @@ def check(result: np.ndarray, images: list[np.ndarray], reference: Denoiser, pre
     top, left = (max(0, side - CHECKED_SIDE - MARGIN) // oidn.ALIGNMENT * oidn.ALIGNMENT for side in result.shape[:2])
     corner = np.s_[-CHECKED_SIDE:, -CHECKED_SIDE:, :3]
     expected = reference.run(*(image[top:, left:] for image in images), exposure=EXPOSURE)[corner]
-    # The curve is exponential, so the error is taken where the network made it.
-    error = float(np.linalg.norm(np.log1p(result[corner].astype(np.float32)) - np.log1p(expected)))
-    error /= float(np.linalg.norm(np.log1p(expected)))
+    # The curve is exponential, so the error is taken on logarithms, and within the range of a half-float target.
+    got, expected = (np.log1p(each.astype(np.float32).clip(0, 6e4)) for each in (result[corner], expected))
+    error = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
     if not error <= TOLERANCE[precision]:
         raise SystemExit(f"the result is wrong: its relative error is {error:.1e}")
     return error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -63,7 +64,8 @@ class Denoiser:
         self.hdr = self._choose_range(name, hdr)
         model = denoising.denoising_model(tensors, "hdr" if self.hdr else "linear" if linear else "srgb")
         self.images = denoising.IMAGES[: oidn.input_channels(tensors) // 3]
-        self._tile, self._memory_bytes = tile, memory_bytes
+        self._strip_bytes = memory_bytes // _EXPOSURE_SHARE if self.hdr else 0
+        self._tile, self._tile_bytes = tile, memory_bytes - self._strip_bytes
         place: dict[str, Any] = {"context": context, "backend": backend, "device": device}
         self._network = InferenceSession(model, precision=precision, **place)
         # Always in fp32, since luminance before exposure may lie far outside half's range.
@@ -110,18 +112,18 @@ class Denoiser:
             raise InputError(
                 "the images differ in size: " + ", ".join(f"{n} is {w}×{h}" for n, (h, w) in sizes.items())
             )
-        memory_bytes = self._memory_bytes
         if exposure is not None:
             if not (self.hdr and isinstance(exposure, Real) and 1e-37 < exposure < 1e38):
                 raise InputError(f"exposure is for HDR colour, and must be a number above zero, not {exposure!r}")
             feed["exposure"] = np.array([exposure], np.float32)
-        elif self._meter is not None:
-            feed["exposure"] = self._measure_exposure(self._meter, feed["color"], run_options)
-            memory_bytes -= memory_bytes // _EXPOSURE_SHARE
         targets = None if target is None else {"denoised": target}
-        (result,) = self._network.run_tiled(
-            None, feed, run_options, into=targets, tile=self._tile, memory_bytes=memory_bytes, progress=progress
-        )
+        # The application's state is saved once for the frame, unless its callback is to find that state in place.
+        with self._network._device if progress is None else nullcontext():
+            if self._meter is not None and exposure is None:
+                feed["exposure"] = self._measure_exposure(self._meter, feed["color"], run_options)
+            (result,) = self._network.run_tiled(
+                None, feed, run_options, into=targets, tile=self._tile, memory_bytes=self._tile_bytes, progress=progress
+            )
         return np.ascontiguousarray(result[0].transpose(1, 2, 0)) if into is None else into
 
     def close(self) -> None:
@@ -156,7 +158,7 @@ class Denoiser:
         size = _size(color)
         known, strips = self._strips
         if known != size:
-            strips = list(denoising.strips(*size, self._memory_bytes // _EXPOSURE_SHARE // _EXPOSURE_BYTES))
+            strips = list(denoising.strips(*size, self._strip_bytes // _EXPOSURE_BYTES))
             self._strips = size, strips
         log_sum = count = np.zeros(1, np.float32)
         for top, rows, tables in strips:
@@ -183,10 +185,13 @@ def _as_feed(name: str, image: object, keeps_alpha: bool) -> Array | TextureView
         view = TextureView.of(image, name)
         if len(_channels(view)) < 3:
             raise InputError(f"{name} must have 3 or 4 channels, and its texture gives {_channels(view)!r}")
-        view = replace(view, channels=_channels(view)[:count])
-        is_unsigned = view.texture is not None and view.texture.dtype in ("f1", "nu1", "nu2")
-        is_plain = np.array_equal(view.mean, 0) and np.array_equal(view.std, 1)
-        return replace(view, mean=0.5, std=0.5) if name == "normal" and is_unsigned and is_plain else view
+        # The model leaves out the alpha of a guide by itself, unless the view asks for it.
+        if len(_channels(view)) > count and (name == "color" or view.channels):
+            view = replace(view, channels=_channels(view)[:count])
+        is_packed = name == "normal" and view.texture is not None and view.texture.dtype in ("f1", "nu1", "nu2")
+        if is_packed and np.array_equal(view.mean, 0) and np.array_equal(view.std, 1):
+            view = replace(view, mean=0.5, std=0.5)
+        return view
     array = np.asarray(image)
     if array.ndim != 3 or array.shape[2] not in (3, 4) or array.size == 0:
         raise InputError(f"{name} has shape {list(array.shape)}, and an image is [height, width, 3 or 4]")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -58,6 +60,22 @@ def openexr() -> Any:
         raise InputError("EXR files need the OpenEXR package: pip install 'texelrt[exr]'") from None
 
 
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """OpenEXR prints lines about a damaged file straight to both streams, where one message should name it."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            for stream in saved:
+                os.dup2(nowhere.fileno(), stream)
+        yield
+    finally:
+        for stream, original in saved.items():
+            os.dup2(original, stream)
+            os.close(original)
+
+
+@_silenced()
 def read_exr(path: Path) -> Pixels:
     subject = repr(str(path))
     headers = [part.header for part in openexr().File(str(path), header_only=True).parts]

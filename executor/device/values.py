@@ -12,6 +12,7 @@ from texelrt.device.flat import Flat
 from texelrt.device.passes import TexturePasses
 from texelrt.device.views import COMPONENTS, TextureView
 from texelrt.glsl.errors import InputError
+from texelrt.glsl.kinds import is_float
 from texelrt.graph import ValueType
 
 
@@ -37,7 +38,7 @@ class TextureFeed(DeviceValue):
         if view.texture is None:
             raise InputError(f"{subject} is multisampled or has no texture behind it; copy it to a plain texture")
         self.dtype = np.dtype(np.float32) if declared.dtype is None else declared.dtype
-        if "float" not in self.dtype.name:
+        if self.dtype != np.float32 and not is_float(self.dtype):
             raise InputError(f"{subject} is a texture, which gives floats, but the model takes {self.dtype}")
         present = COMPONENTS[: view.texture.components]
         takes_three = declared.shape is not None and declared.shape[1:2] == (3,)

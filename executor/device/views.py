@@ -75,7 +75,9 @@ class TextureView:
 
     def part(self, left: int, top: int, width: int, height: int) -> TextureView:
         """The view of those columns and rows of its tensor."""
-        x, y, _, rows = self.box
+        x, y, columns, rows = self.box
+        if (width, height) == (columns, rows):
+            return self
         return replace(self, region=(x + left, y + (rows - top - height if self.flip else top), width, height))
 
     def statistics(self, count: int, subject: str) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -53,9 +53,8 @@ def find_reach(
     """Only the shapes and types of `feeds` matter. `images` names those that are cut, along `axes`."""
     nodes = _needed_nodes(model.graph, outputs)
     names = [*feeds, *outputs, *(name for node in nodes for name in (*node.inputs, *node.outputs) if name)]
-    # Nothing is allocated, so an image may be far too large to run whole.
-    trace = Trace(Target(tuned=False), 2**62, limits.host_bytes, limits.loop_trips)
-    tracer = Tracer(model, Constants(), trace, replace(limits, tensor_elements=2**62), InputError)
+    trace = Trace(Target(tuned=False), limits.tensor_elements, limits.host_bytes, limits.loop_trips)
+    tracer = Tracer(model, Constants(), trace, limits, InputError)
     rows, columns = (feeds[images[0]].shape[axis] for axis in axes)
     with trace.active():
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ Progress = Callable[[int, int], object]
 
 DEFAULT_MEMORY_BYTES = 10**9
 _FIRST_GUESS = 100  # bytes for each pixel: too few for most networks, so that tiles are tried from the largest down
+_LIKELY_SHIFT = 64
 _MOST_LAYOUTS = 16
 
 
@@ -130,7 +132,7 @@ class _Search:
         if size == self._images.size:
             return _Tiles(size)
         reach = self._reach(size)
-        self._reach(self.largest).require_same(reach)
+        self._overall_reach.require_same(reach)
         origins = tuple(side.origins(tile) for side, tile in zip(self._sides(), size))
         outputs = {}
         for name, (tensor, tracks) in reach.outputs.items():
@@ -163,10 +165,27 @@ class _Search:
         return [size for size in sizes if size <= (tile or size)]
 
     def _sides(self) -> list[Side]:
-        reach = self._reach(self.largest)
+        reach = self._overall_reach
         return [
             Side(length, reach.alignment[side], reach.overlap(side)) for side, length in enumerate(self._images.size)
         ]
+
+    @cached_property
+    def _overall_reach(self) -> Reach:
+        """At the image's size, or where no tensor may be that large, at a size that differs by whole shifts."""
+        size, shift = self.largest, _LIKELY_SHIFT
+        while True:
+            try:
+                reach = self._reach(size)
+            except LimitError:
+                rows, columns = (side - side // 2 // shift * shift for side in size)
+                if (rows, columns) == size or any(self._images.fixed):
+                    raise
+                size = rows, columns
+                continue
+            if all((whole - side) % step == 0 for whole, side, step in zip(self.largest, size, reach.alignment)):
+                return reach
+            size, shift = self.largest, math.lcm(shift, *reach.alignment)
 
     def _reach(self, size: tuple[int, int]) -> Reach:
         if size not in self._reaches:

@@ -55,7 +55,7 @@ def test_writing_pfm_says_that_alpha_is_lost(tmp_path, capsys):
     assert "cannot hold alpha" in capsys.readouterr().err
 
 
-def test_exr_channels_layers_and_damage(tmp_path):
+def test_exr_channels_layers_and_damage(tmp_path, capfd):
     exr, path = pytest.importorskip("OpenEXR"), tmp_path / "a.exr"
 
     def read(*names):
@@ -74,6 +74,7 @@ def test_exr_channels_layers_and_damage(tmp_path):
         path.write_bytes(path.read_bytes()[:length])
         with pytest.raises(InputError, match=r"a\.exr"):
             read_picture(path)
+    assert tuple(capfd.readouterr()) == ("", "")
 
 
 @pytest.mark.parametrize("sides", ["H, W", "8, 8"])

@@ -8,7 +8,17 @@ from harness import BACKENDS, assert_same, normal, reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from texelrt import InferenceSession, InputError, LimitError, RunOptions, TexelError, TextureView, UnsupportedError
+from texelrt import (
+    InferenceSession,
+    InputError,
+    LimitError,
+    Limits,
+    RunOptions,
+    SessionOptions,
+    TexelError,
+    TextureView,
+    UnsupportedError,
+)
 from texelrt.models import denoising, oidn
 from texelrt.tiling.images import Images
 from texelrt.tiling.reach import find_reach
@@ -65,9 +75,9 @@ def stack(*layers, shape="1, 4, H, W"):
     return model
 
 
-def check_cutting(model, x, tile):
+def check_cutting(model, x, tile, options=None):
     """onnxruntime runs the tiles as well as the whole, so that many graphs can be tried without compiling any."""
-    with InferenceSession(model) as session:
+    with InferenceSession(model, options) as session:
         session.run = lambda names, feed, *_, **__: reference(model, {"x": np.ascontiguousarray(feed["x"])})
         totals = []
         got = session.run_tiled(None, {"x": x}, tile=tile, progress=lambda done, total: totals.append(total))
@@ -85,6 +95,11 @@ def test_any_stack_of_layers(layers, height, width):
     check_cutting(stack(*layers), normal(1, 4, height, width), 150)
 
 
+def test_an_image_whose_tensors_would_pass_the_limit():
+    options = SessionOptions(limits=Limits(tensor_elements=400_000))
+    check_cutting(stack(BLUR, LAYERS[3], BLUR), normal(1, 4, 301, 803), 150, options)
+
+
 def test_channels_last():
     layers = "OUT = Transpose<perm = [0, 3, 1, 2]>(IN)", BLUR, UPSCALE, "OUT = Transpose<perm = [0, 2, 3, 1]>(IN)"
     check_cutting(stack(*layers, shape="N, H, W, 4"), normal(2, 30, 21, 4), 12)
@@ -100,10 +115,10 @@ def test_a_model_of_fixed_size_takes_any_larger_image():
 
 def test_the_denoisers_overlap_is_its_receptive_field():
     with InferenceSession(denoising.denoising_model(oidn.seeded_weights("small", 3), "srgb")) as session:
-        images = Images({"color": np.empty((1, 3, 4320, 7680), np.float32)}, session._model.graph)
+        images = Images({"color": np.empty((1, 3, 1088, 1920), np.float32)}, session._model.graph)
         reach = find_reach(session._model, session._options.limits, images.feed, ["color"], (2, 3), ["denoised"])
     assert reach.alignment == (16, 16)
-    assert 174 - 16 <= reach.overlap(0) == reach.overlap(1) <= 174 + 16
+    assert reach.overlap(0) == reach.overlap(1) == 174 - 16  # less the block of 16 whose pixels share that field
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
