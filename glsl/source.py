@@ -80,3 +80,4 @@ class Kernel:
     name: str = "elementwise"
     flops: int = 0
     problem: str = ""
+    mipmap_levels: int = 0  # it draws 2^levels times as wide and high, and the result is that level of the mipmap

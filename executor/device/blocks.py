@@ -137,14 +137,30 @@ class TextureBlock(Block):
         self.texture.release()
 
 
-def framebuffer_of(device: Device, targets: Sequence[Block]) -> int:
+class Pyramid(TextureBlock):
+    """A mipmap whose last level covers `region`, and can be read through the framebuffer `top`."""
+
+    def __init__(self, device: Device, region: Size, levels: int) -> None:
+        # Drivers average exactly only where each side is a power of two.
+        width, height = (1 << (side - 1).bit_length() + levels for side in region)
+        super().__init__(device, "f32", (width, height))
+        self.texture.build_mipmaps(0, levels)
+        self.bytes += self.bytes // 3
+        self.top = framebuffer_of(device, [self], levels)
+
+    def release(self) -> None:
+        self.device.gl.DeleteFramebuffers(1, byref(c_uint(self.top)))
+        super().release()
+
+
+def framebuffer_of(device: Device, targets: Sequence[Block], level: int = 0) -> int:
     """Made directly, since moderngl refuses attachments of different sizes."""
     gl, name = device.gl, c_uint()
     gl.GenFramebuffers(1, byref(name))
     gl.BindFramebuffer(constants.FRAMEBUFFER, name.value)
     attachments = [constants.COLOR_ATTACHMENT0 + number for number in range(len(targets))]
     for attachment, block in zip(attachments, targets):
-        gl.FramebufferTexture2D(constants.FRAMEBUFFER, attachment, constants.TEXTURE_2D, block.name, 0)
+        gl.FramebufferTexture2D(constants.FRAMEBUFFER, attachment, constants.TEXTURE_2D, block.name, level)
     gl.DrawBuffers(len(targets), (c_uint * len(targets))(*attachments))
     gl.BindFramebuffer(constants.FRAMEBUFFER, 0)
     return name.value

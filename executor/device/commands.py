@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from texelrt.device import gl as constants
-from texelrt.device.blocks import Block, TextureBlock, framebuffer_of
+from texelrt.device.blocks import Block, Pyramid, TextureBlock, framebuffer_of
 from texelrt.device.compiler import CompiledProgram
 from texelrt.device.device import Device
 from texelrt.device.staging import can_map, staging_of
@@ -29,10 +29,16 @@ class Commands:
         self._calls: list[Call] = []
         self._step_ends: list[int] = []
         self._framebuffers: dict[tuple[Block, ...], int] = {}
+        self._pyramids: dict[tuple[Size, int], Pyramid] = {}
         self._bound: dict[int, Block] = {}
         self._program: CompiledProgram | None = None
         self._read: set[Block] = set()  # since the last barrier
         self._written: set[Block] = set()
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Of the textures that it made for itself."""
+        return sum(pyramid.bytes for pyramid in self._pyramids.values())
 
     def add(
         self,
@@ -41,6 +47,7 @@ class Commands:
         inputs: Sequence[Block],
         outputs: Sequence[Block],
         size: Size,
+        mipmap_levels: int = 0,
     ) -> None:
         if program is not self._program:
             self._program = program
@@ -49,7 +56,9 @@ class Commands:
             self._call(
                 self._gl.Uniform4iv, program.numbers_location, len(numbers) // 4, (c_int * len(numbers))(*numbers)
             )
-        if isinstance(outputs[0], TextureBlock):
+        if mipmap_levels:
+            self._draw_and_average(inputs, outputs[0], size, mipmap_levels)
+        elif isinstance(outputs[0], TextureBlock):
             self._draw(inputs, outputs, size)
         else:
             self._dispatch(inputs, outputs, size)
@@ -97,6 +106,8 @@ class Commands:
     def release(self) -> None:
         while self._framebuffers:
             self._gl.DeleteFramebuffers(1, byref(c_uint(self._framebuffers.popitem()[1])))
+        while self._pyramids:
+            self._pyramids.popitem()[1].release()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._calls.append((function, arguments))
@@ -127,7 +138,22 @@ class Commands:
         self._call(gl.Viewport, 0, 0, *viewport)
         for unit, block in enumerate(inputs):
             if self._bound.get(unit) is not block:
-                self._bound[unit] = block
-                self._call(gl.ActiveTexture, constants.TEXTURE0 + unit)
-                self._call(gl.BindTexture, constants.TEXTURE_2D, block.name)
+                self._bind(unit, block)
         self._call(gl.DrawArrays, constants.TRIANGLES, 0, 3)
+
+    def _draw_and_average(self, inputs: Sequence[Block], output: Block, size: Size, levels: int) -> None:
+        if (size, levels) not in self._pyramids:
+            self._pyramids[size, levels] = Pyramid(self._device, size, levels)
+            self._device.check("allocating a mipmap")
+        gl, pyramid = self._gl, self._pyramids[size, levels]
+        self._draw(inputs, [pyramid], pyramid.size)
+        self._bind(0, pyramid)
+        self._call(gl.GenerateMipmap, constants.TEXTURE_2D)
+        self._call(gl.BindFramebuffer, constants.FRAMEBUFFER, pyramid.top)
+        self._bind(0, output)
+        self._call(gl.CopyTexSubImage2D, constants.TEXTURE_2D, 0, 0, 0, 0, 0, *size)
+
+    def _bind(self, unit: int, block: Block) -> None:
+        self._bound[unit] = block
+        self._call(self._gl.ActiveTexture, constants.TEXTURE0 + unit)
+        self._call(self._gl.BindTexture, constants.TEXTURE_2D, block.name)

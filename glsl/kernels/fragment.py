@@ -1,128 +1,99 @@
-"""Tuned kernels of the fragment path.
-
-Fragment shaders are bound by their fetches, so a fragment computes a tile of results and writes each to a render target
-of its own. The tile is written as one expression for each result; interning finds the fetches that they share. The
-next pass merges the targets, and applies the epilogue while it is there.
-"""
+"""Which method computes a product on the fragment path: the one whose passes should take the least time."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from texelrt.glsl.expr import ZERO, Expr, variable
-from texelrt.glsl.kernels.product import Product
+from texelrt.glsl.kernels import fragment_column, fragment_winograd, mipmap
+from texelrt.glsl.kernels.fragment_base import FragmentKernel, Method, Work, blocks, by_column, summed
+from texelrt.glsl.kernels.fragment_column import Column
+from texelrt.glsl.kernels.fragment_tile import Tile
+from texelrt.glsl.kernels.fragment_winograd import WinogradColumn
+from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.layout import quads
-from texelrt.glsl.reduce import loop
-from texelrt.glsl.render import render_fragment
-from texelrt.glsl.shader import Shader
-from texelrt.glsl.source import Kernel
-from texelrt.glsl.tensor import Tensor, axes_of, compute, tuned
+from texelrt.glsl.target import Target
+from texelrt.glsl.tensor import Tensor
 from texelrt.glsl.tracing import current
-from texelrt.glsl.tuned import TunedKernel
 
+__all__ = ["FragmentKernel", "candidates", "default_method", "multiply", "summed"]
 
-class FragmentKernel(TunedKernel):
-    name: str
-
-    @abstractmethod
-    def element(self, inputs: Sequence[Tensor], indices: Sequence[Expr]) -> Expr: ...
-
-    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
-        anchor = shader.fusion.anchor
-        assert anchor is not None
-        axes = axes_of(anchor.shape)
-        body = self.element(inputs, axes)
-        shader.lowering.given[anchor] = lambda indices: shader.lowering.lower(body, dict(zip(axes, indices)))
-        return replace(render_fragment(shader), name=self.name)
-
-
-def summed(counter: Expr, term: Expr) -> Expr:
-    return term if counter is ZERO else loop("add", counter, term)
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The results of one fragment."""
-
-    rows: int
-    texels: int  # of columns
-
-    @property
-    def targets(self) -> int:
-        return self.rows * self.texels
-
-
-@dataclass(frozen=True)
-class FragmentProduct(FragmentKernel):
-    """With several targets the result is [target, group, block of columns, block of rows, lane]."""
-
-    product: Product
-    tile: Tile
-    name = "product"
-
-    @property
-    def problem(self) -> str:
-        return self.product.problem
-
-    @property
-    def input_axes(self) -> tuple[int | None, ...]:
-        return self.product.axes[:2]
-
-    @property
-    def output_axis(self) -> int:
-        return 4 if self.tile.targets > 1 else self.product.axes[2]
-
-    @property
-    def flops(self) -> int:
-        return self.product.sizes.flops
-
-    def element(self, inputs: Sequence[Tensor], indices: Sequence[Expr]) -> Expr:
-        product, tile = self.product, self.tile
-        if tile.targets > 1:
-            target, group, column_block, row_block, lane = indices
-            row = row_block * tile.rows + target % tile.rows
-            column = (column_block * tile.texels + target // tile.rows) * 4 + lane
-        else:
-            group, row, column = product.position(indices)
-        tap, k = variable(0, product.sizes.taps), variable(1, product.sizes.depth)
-        term = product.a(inputs[0], group, row, tap, k) * product.b(inputs[1], group, tap, k, column)
-        return summed(tap, summed(k, term))
-
-
-def tiles(product: Product) -> list[Tile]:
-    """Those that fit the device, the one with the fewest fetches first."""
-    sizes, target = product.sizes, current().target
-
-    def fragments(tile: Tile) -> int:
-        return sizes.groups * -(-sizes.rows // tile.rows) * -(-quads(sizes.columns) // tile.texels)
-
-    def fetches(tile: Tile) -> int:
-        merging = tile.targets**2 if tile.targets > 1 else 0
-        return fragments(tile) * (sizes.steps * (tile.rows + 4 * tile.texels) + merging)
-
-    shapes = [Tile(rows, texels) for rows in (2, 4, 8) for texels in (1, 2)]
-    fitting = [
-        tile for tile in shapes if tile.targets <= target.draw_buffers and fragments(tile) <= target.piece_texels
-    ]
-    return sorted([Tile(1, 1), *fitting], key=fetches)
+_SPLITS = (1, 4, 16, 64)
+_LEAST_PART = 4  # texels of a split sum
+_CANDIDATES_OF_A_KIND = 4
 
 
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
+    trace = current()
+    default = default_method(product, trace.target, trace.shapes_vary, b.constant)
+    method = trace.choose(product.problem, lambda: candidates(product, trace.target), default)
+    return method.multiply(product, a, by_column(product, b))
+
+
+def candidates(product: Product, target: Target) -> list[Method]:
+    """Those worth measuring: the most promising of each kind."""
+    ranked = _ranked(product, target)
+    kinds = [[each for each in ranked if type(each) is kind] for kind in (WinogradColumn, Column, Tile)]
+    promising = [each for kind in kinds for each in kind[:_CANDIDATES_OF_A_KIND]]
+    return list(dict.fromkeys([*promising, Tile(1, 1), *mipmap.candidates(product, target)]))
+
+
+@lru_cache(maxsize=1024)
+def default_method(product: Product, target: Target, shapes_vary: bool, constant_b: bool) -> Method:
+    """Never a mipmap: it may turn infinity into NaN, so it has to earn its place in tuning."""
+    if shapes_vary and (product.sizes.rows > 1 or not constant_b):
+        steady = _steady(product, target)
+        if _fits(steady, product, target):
+            return steady
+    return _ranked(product, target)[0]
+
+
+def _steady(product: Product, target: Target) -> Method:
+    """A choice that hardly depends on the sizes that change, so that a program serves many of them."""
+    sizes, most = product.sizes, min(target.draw_buffers, 8)
+    if sizes.rows == 1 or most == 1:
+        return Tile(1, 1)
+    if not (isinstance(product, ConvProduct) and fragment_column.applies(product) and product.window.output[0] >= 4):
+        return Tile(most, 1)
+    # Networks have their widest layers where images are too small to repay transforming the weights.
+    pays = min(sizes.depth, sizes.columns) >= 32 and sizes.columns <= 256
+    return WinogradColumn(most) if pays and _may_transform(product, target) else Column(most)
+
+
+def _ranked(product: Product, target: Target) -> list[Method]:
     sizes = product.sizes
-    candidates = tiles(product)
-    tile = current().choose(product.problem, lambda: candidates, candidates[0])
-    kernel = FragmentProduct(product, tile)
-    if tile.targets == 1:
-        return tuned(kernel, (a, b), product.shape, a.dtype)
-    blocks = -(-quads(sizes.columns) // tile.texels), -(-sizes.rows // tile.rows)
-    parts = tuned(kernel, (a, b), (tile.targets, sizes.groups, *blocks, 4), a.dtype, targets=tile.targets)
+    splits = [split for split in _SPLITS if split == 1 or quads(sizes.depth) >= split * _LEAST_PART]
+    methods: list[Method] = [
+        Tile(rows, texels, split)
+        for texels in (2, 1)
+        for rows in _block_sizes(sizes.rows, target.draw_buffers // texels)
+        for split in splits
+        if texels <= min(rows, quads(sizes.columns))
+    ]
+    if isinstance(product, ConvProduct) and fragment_column.applies(product):
+        heights = [height for height in _block_sizes(product.window.output[0], target.draw_buffers) if height > 1]
+        methods += [Column(height, split) for height in heights for split in splits]
+        methods += [WinogradColumn(height) for height in heights if _may_transform(product, target)]
+    fitting = [method for method in methods if _fits(method, product, target)]
+    return sorted(fitting, key=lambda method: sum(_cost(work, target) for work in method.work(product)))
 
-    def merged(*indices: Expr) -> Expr:
-        group, row, column = product.position(indices)
-        texel = column // 4
-        target = texel % tile.texels * tile.rows + row % tile.rows
-        return parts[target, group, texel // tile.texels, row // tile.rows, column % 4]
 
-    return compute(product.shape, a.dtype, merged)
+def _cost(work: Work, target: Target) -> int:
+    """In fetches, with a sum for starting the pass."""
+    if target.software:
+        # Fewer than 512 fragments lie in one of the rasteriser's tiles, and so on one thread.
+        return 20_000 + max(work.fragments, 16) * work.fetches * (2 if work.fragments < 512 else 1)
+    return 100_000 + max(work.fragments, 4096) * work.fetches  # fewer leave a GPU waiting on memory
+
+
+def _block_sizes(extent: int, most: int) -> list[int]:
+    """Up to 1, 2, 4 and 8, each as small as covers `extent` in as many blocks: 28 rows go in blocks of 7, not 8."""
+    return sorted({blocks(extent, blocks(extent, min(size, most))) for size in (1, 2, 4, 8)}) if most else []
+
+
+def _may_transform(product: Product, target: Target) -> bool:
+    """Winograd's transforms magnify rounding errors, so they would have to give up 16-bit storage."""
+    return fragment_winograd.applies(product) and not target.half
+
+
+def _fits(method: Method, product: Product, target: Target) -> bool:
+    return all(work.fragments <= target.piece_texels for work in method.work(product)[:-1])
