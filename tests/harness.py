@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import texelrt
@@ -45,6 +46,8 @@ def normal(*shape, seed=0):
 
 def graph_model(nodes, feeds, outputs, constants=None, opset=21, functions=()):
     """`feeds` and `constants` map names to arrays. Outputs are left untyped."""
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip(f"the installed onnx does not know opset {opset}")
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
         for name, array in feeds.items()

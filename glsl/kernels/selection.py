@@ -23,7 +23,13 @@ from texelrt.glsl.tracing import current
 # Where shapes vary, only the steady ones are defaults, so that a few programs serve every size.
 _STEADY_MATRIX_TILINGS = (Tiling(4, 1, 1, 8, 32), Tiling(4, 2, 8, 8, 2, 4))
 _STEADY_IMAGE_TILINGS = (Tiling(2, 1, 8, 4, 8), Tiling(4, 1, 16, 8, 1, 4))
-_MATRIX_TILINGS = (*_STEADY_MATRIX_TILINGS, Tiling(4, 1, 1, 4, 32), _STEADY_IMAGE_TILINGS[1])
+_MATRIX_TILINGS = (
+    *_STEADY_MATRIX_TILINGS,
+    Tiling(1, 1, 1, 2, 128),
+    Tiling(4, 1, 1, 4, 32),
+    Tiling(8, 2, 16, 16, 1, 2),
+    _STEADY_IMAGE_TILINGS[1],
+)
 _IMAGE_TILINGS = (*_STEADY_IMAGE_TILINGS, Tiling(4, 1, 4, 2, 32), Tiling(4, 2, 4, 4, 16), _STEADY_MATRIX_TILINGS[1])
 _SHARED_TILINGS = (
     Tiling(4, 1, 4, 4, 16, 32),
@@ -34,16 +40,14 @@ _SHARED_TILINGS = (
     Tiling(8, 1, 16, 8, 1, 4),
     Tiling(8, 2, 16, 8, 1, 2),
 )
-_WIDEST_TILING = Tiling(8, 2, 16, 16, 1, 2)
-_STRIPS = (
-    Strips(4, 8, 2, 8, 4, 1),
-    Strips(4, 8, 1, 4, 4, 2),
-    Strips(4, 8, 1, 8, 4, 2),
+_STRIPS = (Strips(4, 8, 2, 8, 4, 1), Strips(4, 8, 1, 4, 4, 2), Strips(4, 8, 1, 8, 4, 2))
+_SINGLE_STRIPS = (
     Strips(6, 8, 1, 8, 4, 2),
     Strips(6, 8, 1, 16, 1, 1),
     Strips(6, 8, 2, 8, 2, 1),
     Strips(6, 8, 2, 8, 4, 2),
 )
+_HALF_STRIPS = (Strips(4, 8, 1, 16, 1, 1), Strips(4, 8, 2, 8, 4, 2))  # in 16 bits, F(6, 3) is off by 1% in each layer
 # A software renderer pays dearly for barriers, and for compiling long loops.
 _SOFTWARE_TILINGS = (Tiling(1, 1, 1, 16, 1), Tiling(4, 1, 8, 2, 1))
 
@@ -80,11 +84,12 @@ def _cycles(work: Work, costs: _Costs, target: Target) -> float:
 def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Tiling | Strips, ...]:
     """Those that fit the device, the most promising first."""
     sizes, estimates = product.sizes, dict[Tiling | Strips, float]()
-    for tiling in (*(_IMAGE_TILINGS if sizes.rows_adjacent else _MATRIX_TILINGS), *_SHARED_TILINGS, _WIDEST_TILING):
+    for tiling in (*(_IMAGE_TILINGS if sizes.rows_adjacent else _MATRIX_TILINGS), *_SHARED_TILINGS):
         if tiling.shared_bytes <= target.shared_bytes:
             estimates[tiling] = _cycles(tiling.work(sizes), _SHARED if tiling.depth else _DIRECT, target)
     if isinstance(product, ConvProduct) and constant_b and winograd.applies(product):
-        for strips in (each.suited_to(product) for each in _STRIPS):
+        offered = (*_STRIPS, *(_HALF_STRIPS if target.half else _SINGLE_STRIPS))
+        for strips in (each.suited_to(product) for each in offered):
             if strips.shared_bytes(target.computes_half) <= target.shared_bytes:
                 estimates[strips] = _cycles(strips.work(product, target.computes_half), _WINOGRAD, target)
     ranked = sorted(estimates, key=estimates.__getitem__)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from texelrt.glsl.kernels.product import Sizes
 from texelrt.glsl.layout import quads
 
-
 _MOST_UNROLLED_TAPS = 9
 
 

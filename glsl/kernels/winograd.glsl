@@ -3,6 +3,7 @@
 layout(local_size_x = GROUP) in;
 
 #define HALF_QUADS 20  // 240 terms are summed in 16 bits, and those sums in 32
+const float NEAR = 0.625, FAR = 1.5;  // the points of F(4, 3), as in winograd.py
 #define TILE_TEXELS (TEXELS_EACH * TEXEL_LANES)
 #define LANES (STRIP_LANES * TEXEL_LANES)
 #define PITCH (SPAN | 1)  // odd, so that strips fall in different banks
@@ -46,12 +47,7 @@ void stage_next() {
         const int APART = DEPTH * STRIP_LANES * PITCH;
         if (job < COLUMNS) {
             vec4 d0 = next_x[i * POINTS], d1 = next_x[i * POINTS + 1], d2 = next_x[i * POINTS + 2], d3 = next_x[i * POINTS + 3];
-#if STRIP_HEIGHT == 2
-            pool[at] = VALUE(d0 - d2);
-            pool[at + APART] = VALUE(d1 + d2);
-            pool[at + 2 * APART] = VALUE(d2 - d1);
-            pool[at + 3 * APART] = VALUE(d1 - d3);
-#elif STRIP_HEIGHT == 6
+#if STRIP_HEIGHT == 6
             vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5], d6 = next_x[i * POINTS + 6], d7 = next_x[i * POINTS + 7];
             vec4 even = d2 + d6 - 4.25 * d4, odd = d1 + d5 - 4.25 * d3;
             vec4 far_even = d6 + 0.25 * d2 - 1.25 * d4, far_odd = 0.5 * d1 - 2.5 * d3 + 2.0 * d5;
@@ -66,13 +62,14 @@ void stage_next() {
             pool[at + 7 * APART] = VALUE(d7 - d1 + 5.25 * (d3 - d5));
 #else
             vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5];
-            vec4 even = d4 - 4.0 * d2, odd = d3 - 4.0 * d1, near_even = d4 - d2, near_odd = d3 - d1;
-            pool[at] = VALUE(4.0 * d0 + (even - d2));
-            pool[at + APART] = VALUE(even + odd);
-            pool[at + 2 * APART] = VALUE(even - odd);
-            pool[at + 3 * APART] = VALUE(near_even + 2.0 * near_odd);
-            pool[at + 4 * APART] = VALUE(near_even - 2.0 * near_odd);
-            pool[at + 5 * APART] = VALUE(d5 - d3 - 4.0 * near_odd);
+            vec4 near_even = d4 - FAR * FAR * d2, near_odd = NEAR * (d3 - FAR * FAR * d1);
+            vec4 far_even = d4 - NEAR * NEAR * d2, far_odd = FAR * (d3 - NEAR * NEAR * d1);
+            pool[at] = VALUE(NEAR * NEAR * FAR * FAR * d0 + (near_even - NEAR * NEAR * d2));
+            pool[at + APART] = VALUE(near_even + near_odd);
+            pool[at + 2 * APART] = VALUE(near_even - near_odd);
+            pool[at + 3 * APART] = VALUE(far_even + far_odd);
+            pool[at + 4 * APART] = VALUE(far_even - far_odd);
+            pool[at + 5 * APART] = VALUE(d5 - NEAR * NEAR * d3 - FAR * far_odd);
 #endif
         }
     }
@@ -104,9 +101,7 @@ void store_columns(int lanes_first_texel, int first_column) {
         ivec3 corner = corner_of(first_strip + remainder(lane, STRIP_LANES));
         int x = corner.x + offset, texel = lanes_first_texel + quotient(lane, STRIP_LANES) * TEXELS_EACH;
         vec4 m1 = get_sum(at + APART), m2 = get_sum(at + 2 * APART), m3 = get_sum(at + 3 * APART);
-#if STRIP_HEIGHT == 2
-        vec4 outputs[2] = vec4[2](get_sum(at) + m1 + m2, m1 - m2 - m3);
-#elif STRIP_HEIGHT == 6
+#if STRIP_HEIGHT == 6
         vec4 m4 = get_sum(at + 4 * APART), m5 = get_sum(at + 5 * APART), m6 = get_sum(at + 6 * APART);
         vec4 even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4, near_even = m5 + m6, near_odd = m5 - m6;
         vec4 outputs[6] = vec4[6](
@@ -118,8 +113,11 @@ void store_columns(int lanes_first_texel, int first_column) {
             odd + 32.0 * far_odd + 0.03125 * near_odd + get_sum(at + 7 * APART));
 #else
         vec4 m4 = get_sum(at + 4 * APART), even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4;
-        vec4 last = odd + 8.0 * far_odd + get_sum(at + 5 * APART);
-        vec4 outputs[4] = vec4[4](get_sum(at) + even + far_even, odd + 2.0 * far_odd, even + 4.0 * far_even, last);
+        vec4 outputs[4] = vec4[4](
+            even + far_even + get_sum(at),
+            NEAR * odd + FAR * far_odd,
+            NEAR * NEAR * even + FAR * FAR * far_even,
+            NEAR * NEAR * NEAR * odd + FAR * FAR * FAR * far_odd + get_sum(at + 5 * APART));
 #endif
         if (corner.z < IMAGES && offset < STRIP_WIDTH && x < WIDTH && texel < TEXELS) {
             RESULT results[STRIP_HEIGHT];

@@ -1,7 +1,7 @@
 """3×3 convolution by Winograd's minimal filtering down the columns of the image.
 
-F(4, 3) makes four outputs of a column from six products instead of twelve. Along a row the three taps stay direct, so an
-invocation still uses each loaded pixel three times; transforming both axes would leave the kernel waiting on memory.
+F(4, 3) makes four outputs of a column from six products instead of twelve. Along a row the three taps stay direct, so
+an invocation still uses each loaded pixel three times; transforming both axes would leave it waiting on memory.
 """
 
 from __future__ import annotations
@@ -18,21 +18,22 @@ from texelrt.glsl.expr import Expr
 from texelrt.glsl.kernels.arithmetic import staged
 from texelrt.glsl.kernels.product import ConvProduct
 from texelrt.glsl.kernels.tilings import Work, registers_for
+from texelrt.glsl.kinds import Array
 from texelrt.glsl.layout import quads
 from texelrt.glsl.shader import Shader
 from texelrt.glsl.source import Kernel
 from texelrt.glsl.tensor import Tensor, compute, constant, tuned
 from texelrt.glsl.tuned import TunedKernel
 
-# How three taps become the factors at the points 0, ±1, ±2, ±1/2 and ∞, as many as are needed. winograd.glsl has the other two transforms.
-_WEIGHT_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-    6: np.array(
-        [[90, 0, 0], [-20, -20, -20], [-20, 20, -20], [1, 2, 4], [1, -2, 4], [64, 32, 16], [64, -32, 16], [0, 0, 90]]
-    )
-    / 90,
-}
+# The points besides 0 and ∞, each with both signs. F(4, 3)'s halve the rounding error of the usual 1 and 2.
+_POINTS = {4: (0.625, 1.5), 6: (1.0, 2.0, 0.5)}
+
+
+def _weight_transform(height: int) -> Array:
+    """How three taps become a factor at each point. winograd.glsl has the other two transforms."""
+    points = [0.0, *(sign * point for point in _POINTS[height] for sign in (1, -1))]
+    rows = [np.array([1, at, at * at]) / prod(at - other for other in points if other != at) for at in points]
+    return np.array([np.abs(rows[0]), *rows[1:], [0, 0, 1]])
 
 
 class Strips(NamedTuple):
@@ -183,7 +184,7 @@ class Winograd(TunedKernel):
 
 def multiply(product: ConvProduct, x: Tensor, weights: Tensor, strips: Strips) -> Tensor:
     """`weights` are as a `ConvProduct` has them."""
-    factors = constant(_WEIGHT_TRANSFORMS[strips.height], np.float32)
+    factors = constant(_weight_transform(strips.height), np.float32)
 
     def transformed(point: Expr, tap: Expr, channel: Expr, column: Expr) -> Expr:
         top, middle, bottom = (factors[point, row] * weights[0, 3 * row + tap, channel, column] for row in range(3))
