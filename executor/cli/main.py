@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from texelrt.cli import demo, denoise, devices, export, inspect, run, serve, verify
+from texelrt.cli import bench, demo, denoise, devices, export, inspect, profile, run, serve, tune, verify
 from texelrt.cli.console import report
 from texelrt.glsl.errors import TexelError
 
@@ -24,6 +24,9 @@ COMMANDS = (
     export,
     inspect,
     verify,
+    bench,
+    profile,
+    tune,
 )
 
 
