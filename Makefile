@@ -17,7 +17,7 @@ test:
 lint: typecheck
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	.ci/node_modules/.bin/eslint --config .ci/eslint.config.js .
+	.ci/node_modules/.bin/eslint --config .ci/eslint.config.js .ci benchmarks executor tests
 	.ci/node_modules/.bin/tsc --project .ci
 
 typecheck:

@@ -48,7 +48,7 @@ def export_model(arguments: argparse.Namespace) -> None:
     from texelrt.web.export import PLAN_FILE, export, player_files
 
     given = {name: value for name, value in vars(arguments).items() if value}
-    picture = {name: given[name] for name in ("scale", "bgr", "crop", "background") if name in given}
+    picture: dict[str, object] = {name: given[name] for name in ("scale", "bgr", "crop", "background") if name in given}
     picture.update({name: sum(given[name], ()) for name in ("mean", "std") if name in given})
     folder = arguments.output
     export(

@@ -324,3 +324,16 @@ def test_a_bundle_of_format_1_still_plays(browser):
         assert_same(list(outputs.values()), reference(model, each)[:-1])
     faulty = encode(feeds[0] | {"index": np.array([9, 0])})
     assert "Gather node" in browser.script("return failure(runAll('format1/model.json', [faulty]))", faulty=faulty)
+
+
+def test_the_largest_float_stays_finite_as_a_literal(browser):
+    """Attention masks multiply it by zero. In nine digits it rounds up, and ANGLE reads that as infinity."""
+    model, feeds = node_model("Mul", [np.array([0, 1, -0.5], np.float32), np.finfo(np.float32).min], constant=[1])
+    assert_outputs(browser.run(browser.export(model), feeds)[0], model, feeds)
+
+
+def test_nan_and_infinity_pass_through_functions(browser):
+    names = ["Exp", "Log", "Sqrt", "Relu", "Sigmoid", "Tanh", "Erf", "Softplus", "Sin"]
+    feeds = {"x": np.array([np.nan, np.inf, -np.inf, 0, -1], np.float32)}
+    model = graph_model([make_node(name, ["x"], [name]) for name in names], feeds, names)
+    assert_outputs(browser.run(browser.export(model), feeds)[0], model, feeds)
