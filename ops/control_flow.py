@@ -30,6 +30,12 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
     return tuple((then_branch if _is_true(condition) else else_branch)())
 
 
+def _store(value: Value) -> None:
+    """Fusion across trips would cut each of them at another place, and so give each its own programs."""
+    if isinstance(value, Tensor) and not value.constant:
+        (value.reshaped or value).always_stored = True
+
+
 @dataclass
 class _Stack:
     """A scan output. Trips are joined as they come, like the digits of a counter, so few tensors are ever alive."""
@@ -45,6 +51,7 @@ class _Stack:
         parts.append(views.reshape(value, (1, *value.shape)))
         while len(parts) >= _JOINED and parts[-_JOINED].shape == parts[-1].shape:
             parts[-_JOINED:] = [views.concat(parts[-_JOINED:], 0)]
+            _store(parts[-1])
 
 
 class _Trips:
@@ -55,11 +62,15 @@ class _Trips:
         self._declared = body.output_types[first + len(state) :]
         require(len(body.output_types) >= first + len(state), "its body gives fewer outputs than it carries")
         self._stacks = [_Stack() for _ in self._declared]
+        self._previous: Sequence[Value] = ()
 
     def alive(self) -> object:
         return self.state, [stack.parts for stack in self._stacks]
 
     def record(self, outputs: Sequence[Value]) -> None:
+        for value in self._previous:  # the last trip may still fuse with what follows
+            _store(value)
+        self._previous = outputs
         self.state = list(outputs[: len(self.state)])
         for stack, value in zip(self._stacks, outputs[len(self.state) :]):
             stack.append(value)

@@ -169,7 +169,8 @@ def mel_weight_matrix(
     require(inside, f"the edges {edges.tolist()} are not from 0 to half the sample rate")
     if 8 * num_mel_bins > current().host_bytes:
         raise LimitError(f"the corners of {num_mel_bins} bands pass the limit host_bytes")
-    mels = np.linspace(*np.log1p(edges / 700), num_mel_bins + 2, endpoint=False)
+    lowest, highest = np.log1p(edges / 700)
+    mels = np.linspace(lowest, highest, num_mel_bins + 2, endpoint=False)
     corners = constant((dft_length + 1) * 700 * np.expm1(mels) // sample_rate, np.int32)
 
     def element(k: Expr, band: Expr) -> Expr:

@@ -196,6 +196,27 @@ def test_a_thousand_trips_compile_few_programs_and_plan_in_linear_time(model, fe
     assert long < 20 * short
 
 
+def test_the_trips_of_an_elementwise_scan_share_their_programs():
+    model = parse("""
+    decaying (float[1] first, float[100, 1] x) => (float[1] last, float[100, 1] all) {
+        last, all = Scan(first, x) <
+            num_scan_inputs = 1,
+            body = step (float[1] state, float[1] item) => (float[1] next, float[1] seen) {
+                rises = Greater(item, state)
+                high = Where(rises, item, state)
+                low = Where(rises, state, item)
+                gap = Sub(low, high)
+                share = Exp(gap)
+                mixed = Mul(high, share)
+                next = Where(rises, mixed, high)
+                seen = Identity(next)
+            }
+        >
+    }""")
+    _, programs, _ = timed(model, {"first": normal(1), "x": normal(100, 1)})
+    assert programs <= 24
+
+
 def test_a_loop_that_cannot_end_in_time_is_refused_at_once():
     endless = parse("""
     endless (bool go, float x) => (float y) {
