@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -65,10 +65,10 @@ def _silenced() -> Iterator[None]:
     """OpenEXR prints lines about a damaged file straight to both streams, where one message should name it."""
     saved = {stream: os.dup(stream) for stream in (1, 2)}
     try:
-        with open(os.devnull, "wb") as nowhere:
+        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
             for stream in saved:
                 os.dup2(nowhere.fileno(), stream)
-        yield
+            yield
     finally:
         for stream, original in saved.items():
             os.dup2(original, stream)
