@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Collection
 from dataclasses import dataclass
-from math import isfinite
 
 import numpy as np
 
@@ -40,7 +39,8 @@ def _literal(letter: str, bits: int) -> str:
     if letter == "i":
         return "(-2147483647 - 1)" if bits == -(2**31) else f"({bits})" if bits < 0 else str(bits)
     (value,) = struct.unpack("f", struct.pack("i", bits))
-    if not isfinite(value) or (bits and abs(value) < 1e-37):
+    # In decimal the largest float rounds up, which ANGLE reads as infinity.
+    if not abs(value) < 3.4e38 or (bits and abs(value) < 1e-37):
         return f"uintBitsToFloat({bits % 2**32:#x}u)"
     text = repr(float(f"{value:.9g}"))
     return f"({text})" if value < 0 else text
