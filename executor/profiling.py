@@ -20,6 +20,9 @@ _WARM_UP_SECONDS = 0.25
 
 
 class TimedSession(InferenceSession):
+    def __enter__(self) -> TimedSession:
+        return self
+
     @property
     def graph(self) -> Graph:
         return self._model.graph

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from harness import Session, assert_same, assert_valid_webgl2, graph_model, node_model, normal, reference
+from hypothesis import given
+from hypothesis import strategies as st
 from onnx import helper
 
 from texelrt.glsl.kernels.fragment import candidates, default_method
@@ -73,6 +75,21 @@ def test_a_method_agrees_with_the_definition(name, method):
         assert_valid_webgl2(session)
 
 
+@given(st.data())
+def test_any_candidate_agrees_with_onnxruntime(data):
+    def pair(least, most):
+        return data.draw(st.tuples(*[st.integers(least, most)] * 2))
+
+    (batch, groups), (depth, columns), size, pads = pair(1, 2), pair(2, 18), pair(7, 13), [*pair(0, 2), *pair(0, 2)]
+    kernel, window = (3, 3), {}
+    if data.draw(st.booleans()):
+        kernel, window = pair(1, 4), {"strides": pair(1, 2), "dilations": pair(1, 2)}
+    x, weights = (batch, groups * depth, *size), (groups * columns, depth, *kernel)
+    model, feeds = layer("Conv", x, weights, group=groups, pads=pads, **window)
+    with Session(model, "fragment", choose=lambda _, offered, __: data.draw(st.sampled_from(offered()))) as session:
+        assert_same(session.run(None, feeds), reference(model, feeds))
+
+
 @pytest.mark.parametrize("method", [Column(4, 2), WinogradColumn(4)], ids=str)
 def test_a_method_serves_changing_sizes_with_the_same_programs(method):
     model, _ = layer("Conv", (1, 6, 9, 9), (5, 6, 3, 3), pads=[1, 1, 1, 1])
@@ -139,6 +156,7 @@ def test_the_rule_follows_the_shape_and_the_device():
     assert chosen(convolution(128, 28, 28)) == WinogradColumn(4)
     assert chosen(convolution(128, 28, 28), draw_buffers=8) == WinogradColumn(7)
     assert isinstance(chosen(convolution(128, 28, 28), half=True), Column)
+    assert isinstance(chosen(convolution(64, 720, 1280), texture_size=8192), Column)
     assert isinstance(chosen(convolution(512, 7, 7), draw_buffers=8), Column)
     assert chosen(convolution(128, 28, 28), draw_buffers=1) == Tile(1, 1)
     assert chosen(convolution(128, 28, 28), texture_size=16) == Tile(1, 1)

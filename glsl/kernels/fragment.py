@@ -20,6 +20,7 @@ __all__ = ["FragmentKernel", "candidates", "default_method", "multiply", "summed
 _SPLITS = (1, 4, 16, 64)
 _LEAST_PART = 4  # texels of a split sum
 _CANDIDATES_OF_A_KIND = 4
+_LARGEST_TRANSFORMED = 2**21  # texels of an image; its transforms hold about twice as many again
 
 
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
@@ -92,7 +93,9 @@ def _block_sizes(extent: int, most: int) -> list[int]:
 
 def _may_transform(product: Product, target: Target) -> bool:
     """Winograd's transforms magnify rounding errors, so they would have to give up 16-bit storage."""
-    return fragment_winograd.applies(product) and not target.half
+    sizes = product.sizes
+    small_enough = sizes.rows * quads(max(sizes.depth, sizes.columns)) <= _LARGEST_TRANSFORMED
+    return fragment_winograd.applies(product) and small_enough and not target.half
 
 
 def _fits(method: Method, product: Product, target: Target) -> bool:

@@ -12,7 +12,7 @@ from functools import reduce
 from math import prod
 
 from texelrt.glsl.algebra import inside, select
-from texelrt.glsl.expr import Expr
+from texelrt.glsl.expr import Expr, const
 from texelrt.glsl.index import unflatten
 from texelrt.glsl.kernels.fragment_base import (
     FragmentKernel,
@@ -95,7 +95,7 @@ class ColumnProduct(ProductKernel, FragmentKernel):
         def term(across: Expr, k: Expr) -> Expr:
             terms = []
             for down in range(window.kernel[0]):
-                tap = down, *unflatten(across, window.kernel[1:])
+                tap = const(down), *unflatten(across, window.kernel[1:])
                 source = window.source((block * self.column.height + target, *rest), tap)
                 pixel = select(inside(source, x.shape[2:]), x[(image, group * depth + k, *source)], 0)
                 terms.append(pixel * weights[group, channel, across + down * taps_across, k])
