@@ -17,6 +17,7 @@ from texelrt.scheduler import Group, copy_of
 
 _TEXELS_WORTH_CONVERTING = 16
 _FULL_ENOUGH = 3  # lanes of a texel
+_FEW_ROWS = 2**16
 
 
 class Pass(NamedTuple):
@@ -73,10 +74,11 @@ class Packing:
         axis, half = (None, False) if group.flat else self._wanted.get(root, (None, False))
         if axis is None and not group.flat:
             axis = self._natural_axis(root, set(members))
-            if axis is None and group.anchor is not None:
-                axis = _last_wide_axis(root)  # unlike a flat layout's, its addressing is the same for every size
             if axis is not None and root.shape[axis] < _FULL_ENOUGH:
                 axis = None
+            if axis is None and group.anchor is not None and root.shape[-1:] == (1,) and root.size <= _FEW_ROWS:
+                # A texel for each row gives four times the invocations, and addressing that suits every size.
+                axis = root.rank - 1
         row_axis = None
         if group.rows is not None and any(member.reduces for member in members):
             row_axis = group.rows.axis

@@ -14,8 +14,11 @@ from texelrt.plan import Program
 _MOST_UNIFORMS = 512  # WebGL2 promises 224 vectors
 _MOST_SPARE_PROGRAMS = 128  # general ones that no plan uses
 
-# The text before a texture's width. That changes in rare steps, and costs nothing as a uniform.
-_BEFORE_WIDTH = re.compile(r"(coordinates\(offset, |fragment_offset\(|^, )i$")
+# The text before the numbers that are worth keeping as literals: floats and bit patterns, loop bounds, divisors, and
+# the sizes of tuned kernels other than their counts of work. The others only address, and are as quick as uniforms.
+_WORTH_A_LITERAL = re.compile(
+    r"([fu]|k\d+ < i|(quotient|remainder|floor_div|floor_mod)\(\w+, i|#define \w+(?<!TILES)(?<!BLOCKS)(?<!ITEMS) i)$"
+)
 
 Template = tuple[str, ...]
 
@@ -34,13 +37,19 @@ class _Variant:
 
 @dataclass
 class ProgramCache:
-    """A site is the node that a pass ends in. Only changes at one site make uniforms, since literals run faster."""
+    """A site is the node that a pass ends in. Only changes at one site make uniforms, since literals run faster.
+
+    Many numbers change in rare steps, as texture widths do. Waiting for each step would compile again and again, so
+    once a site has changed, only those numbers stay literals that are worth it and are as in its first trace.
+    """
 
     _variants: dict[Template, list[_Variant]] = field(default_factory=dict)
     _recent: dict[_Variant, None] = field(default_factory=dict)  # the general ones, the last used last
     _exact: dict[Source, _Variant] = field(default_factory=dict)
-    _first_numbers: dict[str, set[int]] = field(default_factory=dict)  # of the first trace that reached each site
-    _new_sites: dict[str, set[int]] = field(default_factory=dict)
+    _first_numbers: dict[str, set[tuple[str, int]]] = field(
+        default_factory=dict
+    )  # of the first trace that reached each site
+    _new_sites: dict[str, set[tuple[str, int]]] = field(default_factory=dict)
     _latest: dict[tuple[str, Template], _Variant] = field(default_factory=dict)
 
     def begin_trace(self) -> None:
@@ -53,7 +62,7 @@ class ProgramCache:
 
     def note(self, source: Source, site: str) -> None:
         if not self.varies(site):
-            self._new_sites.setdefault(site, set()).update(source.numbers)
+            self._new_sites.setdefault(site, set()).update(_in_context(source))
 
     def find(self, source: Source, site: str) -> tuple[Program, tuple[int, ...]]:
         """The program, and the values of its uniforms."""
@@ -94,8 +103,10 @@ class ProgramCache:
         if latest is not None:
             uniform = latest.uniform | latest.differences(source.numbers)
         if self.varies(site):
-            uniform |= {at for at, number in enumerate(source.numbers) if number not in self._first_numbers[site]}
-            uniform |= {at for at, text in enumerate(source.template[:-1]) if _BEFORE_WIDTH.search(text[-32:])}
+            uniform |= {at for at, each in enumerate(_in_context(source)) if each not in self._first_numbers[site]}
+            texts = enumerate(source.template[:-1])
+            wider = uniform | {at for at, text in texts if not _WORTH_A_LITERAL.search(text[-40:])}
+            uniform = wider if len(wider) <= _MOST_UNIFORMS else uniform
         if len(uniform) > _MOST_UNIFORMS:
             uniform = frozenset()
         variant = _Variant(Program(source.text(uniform)), source.numbers, uniform)
@@ -104,3 +115,8 @@ class ProgramCache:
         else:
             self._exact[source] = variant
         return variant
+
+
+def _in_context(source: Source) -> list[tuple[str, int]]:
+    """Each number with a hint of its use, so that a loop's new bound is not mistaken for some old divisor."""
+    return [(text[-3:] if text[-1] == "i" else "", number) for text, number in zip(source.template, source.numbers)]

@@ -119,7 +119,7 @@ class _Scheduler:
             elif tensor.kernel is not None or tensor.reduces:
                 group.anchor = tensor
                 ((_, chain),) = sites
-                group.reordering = None if chain is None else destination(tensor.shape, chain)
+                group.reordering = None if chain is None or tensor.reduces else destination(tensor.shape, chain)
         self.pass_on(tensor, sites)
 
     def pass_on(self, tensor: Tensor, sites: Mapping[Site, float]) -> None:
@@ -167,7 +167,7 @@ class _Scheduler:
         if group.anchor is not None or group.rows is not None:
             return False
         if tensor.kernel is None:
-            return chain is None
+            return destination(tensor.shape, chain) is not None
         axis: int | None = tensor.kernel.output_axis
         if chain is not None:
             # A fragment cannot choose where it writes.

@@ -32,7 +32,7 @@ def lift(operand: Operand) -> Expr:
 
 def cast(operand: Operand, kind: Kind) -> Expr:
     """Floats truncate towards zero, and integers wrap."""
-    x = lift(operand)
+    x = operand if isinstance(operand, Expr) else const(operand, _kind(operand))
     if x.kind is kind:
         return x
     if kind is BOOL:

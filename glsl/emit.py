@@ -127,14 +127,26 @@ def _constant(item: Expr) -> str:
     return ("false", "true")[item.value] if item.kind is BOOL else hole(item.value, item.kind)
 
 
+def _is_invocation(index: Expr) -> bool:
+    """Whether it is the number of the invocation, or what is left of it as it is split into a position."""
+    while index.op == "quotient":
+        index = index.args[0]
+    return index.op == "var" and index.value[0] in ("texel", "item")
+
+
 def _operation(item: Expr, args: list[str]) -> str:
     op = item.op
     if op == "linear":
         factors, offset = item.value
-        terms = [arg if factor == 1 else f"{arg} * {hole(factor)}" for arg, factor in zip(args, factors)]
+        terms = [arg if factor == 1 else f"{arg} * {hole(factor)}" for arg, factor in sorted(zip(args, factors))]
         return " + ".join([*terms, hole(offset)] if offset else terms)
+    if op == "products":
+        return " + ".join(f"{a} * {b}" for a, b in zip(args[::2], args[1::2]))
     if op in ("quotient", "remainder"):
-        if item.value == 4 and item.args[0].lo < 0:
+        if _is_invocation(item.args[0]):
+            # Once for each invocation, and so not worth a literal or a shift: this form suits every size.
+            return f"int(uint({args[0]}) {'/' if op == 'quotient' else '%'} uint({hole(item.value)}))"
+        if item.value == 4:
             return f"{args[0]} >> 2" if op == "quotient" else f"{args[0]} & 3"
         signed = "floor_div" if op == "quotient" else "floor_mod"
         return f"{signed if item.args[0].lo < 0 else op}({args[0]}, {hole(item.value)})"

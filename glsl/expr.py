@@ -23,6 +23,7 @@ class Expr:
     cast    `args[0]` in this node's kind
     fetch   after lowering: the texel at offset `args[0]` of input number `value`
     lane    after lowering: component `args[1]` of the texel `args[0]`
+    products  after lowering: `args[0] * args[1] + args[2] * args[3] + ...`
 
     `==` is identity; compare values with `eq` and `ne`. On integers `//` and `%` round down, as in Python.
     """

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from texelrt.glsl.expr import Expr
+from texelrt.glsl.interning import cached
 from texelrt.glsl.layout import Layout
 from texelrt.glsl.tensor import Tensor
 
@@ -24,7 +24,7 @@ class Fusion:
     def root(self) -> Tensor:
         return self.members[-1]
 
-    @cached_property
+    @cached
     def anchor(self) -> Tensor | None:
         """The member that has a tuned kernel."""
         return next((member for member in self.members if member.kernel is not None), None)
@@ -41,6 +41,9 @@ def _structure(tensor: Tensor, numbers: Mapping[Tensor, int]) -> Hashable:
     positions: dict[Expr, int] = {}
     parts: list[Hashable] = [tensor.shape, tensor.dtype, tensor.targets, tensor.kernel]
     parts += [numbers[source] for source in tensor.inputs]
+    if tensor.kernel is not None:
+        # A kernel loads as it renders, and an operand that is one number then goes into the source.
+        parts += [source.only_value for source in tensor.inputs]
     for position, item in enumerate(tensor.nodes):
         positions[item] = position
         if item.loads:

@@ -12,7 +12,7 @@ from functools import reduce
 from texelrt.glsl import algebra
 from texelrt.glsl.expr import ZERO, Expr, const, node, postorder, variable
 from texelrt.glsl.fusion import Fusion
-from texelrt.glsl.index import steps_by_one
+from texelrt.glsl.index import linear, steps_by_one
 from texelrt.glsl.kinds import BOOL, FLOAT, INT, kind_of
 from texelrt.glsl.layout import Reordered, quads
 from texelrt.glsl.reduce import loop, neutral
@@ -29,7 +29,11 @@ class Lowering:
         self._slots = {tensor: slot for slot, tensor in enumerate(fusion.inputs)}
         self._elements: dict[tuple[Tensor, tuple[Expr, ...]], Expr] = {}
         self._orders: dict[Expr, list[Expr]] = {}
+        self._free: dict[Expr, list[Expr]] = {}
+        self._factors: dict[tuple[Expr | None, ...], Expr] = {}
         self._unrolled: dict[Expr, bool] = {}
+        self._lanes: dict[tuple[int, int, bool], list[tuple[Expr, Expr]]] = {}
+        self._fixed: dict[Expr, bool] = {}
         self._rebuilt: dict[tuple[Expr, tuple[Expr, ...]], Expr] = {}
         self._reordered = fusion.root if isinstance(fusion.layouts[fusion.root], Reordered) else None
         self._root_indices: tuple[Expr, ...] = ()
@@ -89,7 +93,7 @@ class Lowering:
         """A loop along a packed axis takes a whole texel on each trip."""
         counter, body = item.args
         trips = counter.hi + 1
-        level = max((value.loops for value in variables.values()), default=0).bit_length()
+        level = max([0, *[value.loops for value in variables.values()]]).bit_length()
         if not self._unrolled.get(item):
             single = variable(level, trips)
             term = self.lower(body, {**variables, counter: single})
@@ -100,11 +104,45 @@ class Lowering:
                 return loop(item.value, single, term)
         self.reads_along_loop = True
         texel = variable(level, quads(trips))
+        varies = not self._has_fixed_length(item)
+        # Masking the factors, which many sums share, is less work than masking each product.
+        is_dot = item.value == "add" and body.op == "mul" and body.kind is FLOAT
+        parts, lower = (body.args, self._factor) if is_dot else ((body,), self.lower)
         terms = []
-        for position in (texel * 4 + lane for lane in range(min(4, trips))):
-            term = self.lower(body, {**variables, counter: position})
-            if texel is not ZERO:
-                term = algebra.select(self.below(position, trips), term, neutral(item.value, term.kind))
-            terms.append(term)
-        combined = reduce(lambda a, b: algebra.call(item.value, a, b), terms)
+        for position, within in self._steps(level, trips, varies):
+            values = {**variables, counter: position}
+            for part in parts:
+                term = lower(part, values)
+                masked = within is not algebra.TRUE
+                terms.append(algebra.select(within, term, neutral(item.value, term.kind)) if masked else term)
+        if is_dot:
+            combined = node("products", FLOAT, tuple(terms))
+        else:
+            combined = reduce(lambda a, b: algebra.call(item.value, a, b), terms)
         return combined if texel is ZERO else loop(item.value, texel, combined)
+
+    def _steps(self, level: int, trips: int, varies: bool) -> list[tuple[Expr, Expr]]:
+        """The position in each lane of a trip, and whether the loop reaches it."""
+        if (level, trips, varies) not in self._lanes:
+            texel = variable(level, quads(trips))
+            positions = [linear([(texel, 4)], lane) for lane in range(min(4, trips))]
+            self._lanes[level, trips, varies] = [
+                (at, algebra.TRUE if texel is ZERO else self.below(at, trips, varies=varies)) for at in positions
+            ]
+        return self._lanes[level, trips, varies]
+
+    def _factor(self, root: Expr, variables: Mapping[Expr, Expr]) -> Expr:
+        """As `lower`, once for all the sums of a tile that share it."""
+        if root not in self._free:
+            self._free[root] = [item for item in postorder([root]) if item.op == "var"]
+        key = root, *map(variables.get, self._free[root])
+        if key not in self._factors:
+            self._factors[key] = self.lower(root, variables)
+        return self._factors[key]
+
+    def _has_fixed_length(self, item: Expr) -> bool:
+        """Whether the loop runs along weights, whose size no feed changes."""
+        if item not in self._fixed:
+            loads = (each for each in postorder([item]) if each.op == "load" and each.loops & item.args[0].loops)
+            self._fixed[item] = any(each.value.constant for each in loads)
+        return self._fixed[item]

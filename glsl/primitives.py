@@ -80,7 +80,7 @@ PRIMITIVES = {
     "round": _float_function("roundEven", np.rint),
     "round_half": _float_function("round_half", lambda x: x.astype(np.float16)),
     "sqrt": _float_function("sqrt", np.sqrt),
-    "exp": _float_function("exp", np.exp),
+    "exp": _float_function("exponential", np.exp),
     "expm1": _float_function("exp_minus_one", np.expm1),
     "log": _float_function("natural_log", np.log),
     "log1p": _float_function("log_one_plus", np.log1p),

@@ -86,18 +86,13 @@ class Tensor:
         positions = indices if isinstance(indices, tuple | list) else (indices,)
         if len(positions) != len(self.shape):
             raise ValueError(f"a tensor of shape {list(self.shape)} is used as one of rank {len(positions)}")
-        kind = kind_of(self.dtype)
-        if self.size == 0:
-            return const(0, kind)
-        if self.size == 1 and self.constant:
-            return const(self.numpy().item(), kind)
-        if self.body is not None and self.body.op == "const":
-            return self.body
+        if self.only_value is not None:
+            return self.only_value
         args = [
             ZERO if extent == 1 else at if type(at) is Expr and at.kind is INDEX else algebra.cast(at, INDEX)
             for at, extent in zip(positions, self.shape)
         ]
-        return node("load", kind, tuple(args), self, self.bounds)
+        return node("load", kind_of(self.dtype), tuple(args), self, self.bounds)
 
     def broadcast(self, indices: Sequence[Operand]) -> Expr:
         """The element that broadcasting puts at `indices`."""
@@ -108,6 +103,13 @@ class Tensor:
     def numpy(self) -> Array:
         """A constant's value."""
         return self.array if self.array is not None else evaluate.evaluate(self)
+
+    @cached
+    def only_value(self) -> Expr | None:
+        """The number that stands in for every load, if all elements are known to be the same."""
+        if self.size == 0 or (self.size == 1 and self.constant):
+            return const(self.numpy().item() if self.size else 0, kind_of(self.dtype))
+        return self.body if self.body is not None and self.body.op == "const" else None
 
     @cached
     def bounds(self) -> tuple[int, int]:

@@ -18,6 +18,9 @@ float natural_log(float x) {
     return bits - 1u < 0x7f7fffffu ? finite : special;
 }
 
+// SwiftShader's built-in turns NaN into infinity.
+float exponential(float x) { return either(is_nan(x), x, exp(x)); }
+
 // Near zero, exp(x) - 1 and log(1 + x) cancel, so a series takes over.
 float exp_minus_one(float x) {
     float series = x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x * (1.0 / 120.0 + x * (1.0 / 720.0))))));
