@@ -1,0 +1,168 @@
+"""Times planning: a new sequence length of MiniLM, and graphs of 1,000 and 10,000 nodes.
+
+    python -m benchmarks.planning [--model MINILM.onnx]
+
+Planning is tracing, scheduling, rendering and finding programs. It needs no device, and the times are the process's own
+CPU time. Without --model, Xenova/all-MiniLM-L6-v2 is fetched from Hugging Face.
+"""
+
+import argparse
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from benchmarks.workloads import Feeds
+from texelrt.glsl.target import Target
+from texelrt.glsl.tracing import Trace
+from texelrt.limits import Limits
+from texelrt.loader import load_model
+from texelrt.models.builder import GraphBuilder
+from texelrt.plan import Program, Segment
+from texelrt.planner import Planner
+from texelrt.recorder import described, tensors_in
+from texelrt.tracer import Constants, Tracer
+
+# The limits of a large desktop GPU.
+TARGETS = {
+    "fragment": Target("fragment", texture_size=16384, samplers=32, draw_buffers=8),
+    "compute": Target(
+        "compute",
+        buffer_bytes=2**31,
+        storage_buffers=16,
+        work_groups=2**31 - 1,
+        shared_bytes=49152,
+        subgroup_size=32,
+        processors=132,
+    ),
+}
+LENGTHS = {
+    "consecutive from 5": list(range(5, 25)),
+    "random in 5..256": random.Random(0).sample(range(5, 257), 20),
+    "powers of two first": [128, 64, 32, 16, 8, 256, *range(9, 256, 18)],
+}
+NODE_COUNTS = (1_000, 10_000)
+SIDE = 16
+
+
+class DrySession:
+    """Plans as a session does, and runs nothing. `programs` are those that a session would have compiled."""
+
+    def __init__(self, model: Path | onnx.ModelProto, target: Target) -> None:
+        self.model, self.planner = load_model(model, Limits()), Planner(target)
+        self.programs: set[Program] = set()
+        self._constants = Constants()
+        self._plans: list[Segment] = []
+
+    def plan(self, feeds: Feeds) -> Segment:
+        trace = Trace(target=self.planner.target, shapes_vary=bool(self._plans))
+        self.planner.programs.begin_trace()
+        with trace.active():
+            inputs = {name: described(name, array) for name, array in feeds.items()}
+            names = [output.name for output in self.model.graph.outputs]
+            outputs = Tracer(self.model, self._constants, trace, Limits()).run(inputs, names)
+            segment = self.planner.plan(list(tensors_in(outputs)), trace.checks)
+        self._plans.append(segment)
+        self.programs.update(step.program for step in segment.steps)
+        return segment
+
+    def seconds_to_plan(self, feeds: Feeds) -> float:
+        start = time.process_time()
+        self.plan(feeds)
+        return time.process_time() - start
+
+
+def _chain(graph: GraphBuilder, x: str, nodes: int) -> None:
+    for number in range(nodes):
+        x = graph.node(("Relu", "Transpose", "Sigmoid")[number % 3], x)
+
+
+def _residual_stack(graph: GraphBuilder, x: str, nodes: int) -> None:
+    weights = graph.constant("weights", np.eye(SIDE, dtype=np.float32))
+    for _ in range(nodes // 4):
+        x = graph.node("Add", x, graph.node("Softmax", graph.node("Relu", graph.node("MatMul", x, weights))))
+
+
+def _branches(graph: GraphBuilder, x: str, count: int) -> list[str]:
+    return [graph.node("LeakyRelu", x, alpha=number / count) for number in range(count)]
+
+
+def _fan(graph: GraphBuilder, x: str, nodes: int) -> None:
+    for number in range(nodes - 1):
+        graph.node("LeakyRelu", x, alpha=number / nodes)
+        graph.output(f"branch_{number}", [SIDE, SIDE])
+    graph.node("Relu", x)
+
+
+def _concat(graph: GraphBuilder, x: str, nodes: int) -> None:
+    graph.node("Concat", *_branches(graph, x, nodes - 1), axis=0)
+
+
+def _sum(graph: GraphBuilder, x: str, nodes: int) -> None:
+    graph.node("Sum", *_branches(graph, x, nodes - 1))
+
+
+GRAPHS: Mapping[str, Callable[[GraphBuilder, str, int], None]] = {
+    "chain": _chain,
+    "residual stack": _residual_stack,
+    "fan of outputs": _fan,
+    "one Concat": _concat,
+    "one Sum": _sum,
+}
+
+
+def generated(kind: str, nodes: int) -> tuple[onnx.ModelProto, Feeds]:
+    graph = GraphBuilder(kind)
+    GRAPHS[kind](graph, graph.input("x", [SIDE, SIDE]), nodes)
+    return graph.finish("y", ["rows", SIDE]), {"x": np.zeros((SIDE, SIDE), np.float32)}
+
+
+def _tokens(length: int) -> Feeds:
+    return {name: np.ones((1, length), np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")}
+
+
+def _report_lengths(model: Path) -> None:
+    print("| Path | 20 lengths | Programs, first run | Programs, all | New length, median ms | Slowest ms |")
+    print("|---|---|--:|--:|--:|--:|")
+    for path, target in TARGETS.items():
+        for title, (first, *others) in LENGTHS.items():
+            session = DrySession(model, target)
+            session.plan(_tokens(first))
+            at_first = len(session.programs)
+            times = [1000 * session.seconds_to_plan(_tokens(length)) for length in others]
+            figures = f"{at_first} | {len(session.programs)} | {statistics.median(times):.0f} | {max(times):.0f}"
+            print(f"| {path} | {title} | {figures} |", flush=True)
+
+
+def _report_growth() -> None:
+    print(f"| Graph, compute path | {' | '.join(f'{count:,} nodes, s' for count in NODE_COUNTS)} | Ratio |")
+    print("|---|--:|--:|--:|")
+    for kind in GRAPHS:
+        times = []
+        for count in NODE_COUNTS:
+            model, feeds = generated(kind, count)
+            gc.collect()
+            times.append(DrySession(model, TARGETS["compute"]).seconds_to_plan(feeds))
+        print(f"| {kind} | {times[0]:.2f} | {times[1]:.2f} | {times[1] / times[0]:.1f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", type=Path, help="an export of MiniLM whose sequence length is dynamic")
+    model = parser.parse_args().model
+    if model is None:
+        from huggingface_hub import hf_hub_download
+
+        model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    _report_lengths(model)
+    print()
+    _report_growth()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""New shapes reuse programs and still give the right answers, and planning grows linearly."""
+
+import cProfile
+import gc
+
+import numpy as np
+import pytest
+from harness import BACKENDS, Session, assert_same, normal, reference
+from planning_tools import dry_session, model_of, planning
+
+from texelrt import programs
+from texelrt.glsl.source import Source, hole
+from texelrt.programs import ProgramCache
+
+WIDTH = 48
+
+
+def transformer():
+    """One encoder layer with three heads."""
+    body = """
+        e = Gather(table, ids) h = LayerNormalization(e, gain, bias)
+        q = MatMul(h, wq) q4 = Reshape(q, heads) qt = Transpose <perm = [0, 2, 1, 3]> (q4)
+        k = MatMul(h, wk) k4 = Reshape(k, heads) kt = Transpose <perm = [0, 2, 3, 1]> (k4)
+        v = MatMul(h, wv) v4 = Reshape(v, heads) vt = Transpose <perm = [0, 2, 1, 3]> (v4)
+        scores = MatMul(qt, kt) m = Unsqueeze(mask, middle) masked = Add(scores, m) weights = Softmax(masked)
+        mixed = MatMul(weights, vt) back = Transpose <perm = [0, 2, 1, 3]> (mixed) joined = Reshape(back, whole)
+        o = MatMul(joined, wo) r = Add(o, h) n = LayerNormalization(r, gain, bias)
+        wide = MatMul(n, up) g = Gelu(wide) narrow = MatMul(g, down) y = Add(narrow, n)
+    """
+    sizes = dict.fromkeys(["wq", "wk", "wv", "wo"], (WIDTH, WIDTH)) | {"up": (WIDTH, 96), "down": (96, WIDTH)}
+    weights = {name: normal(*shape, seed=seed) / 8 for seed, (name, shape) in enumerate(sizes.items())}
+    shapes = {"heads": [0, 0, 3, WIDTH // 3], "whole": [0, 0, WIDTH], "middle": [1, 2]}
+    return model_of(body, tokens(2), table=(50, WIDTH), gain=(WIDTH,), bias=(WIDTH,), **weights, **shapes)[0]
+
+
+def tokens(length, batch=1):
+    return {"ids": np.random.default_rng(length).integers(50, size=(batch, length)), "mask": normal(batch, length)}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("lengths", planning.LENGTHS)
+def test_twenty_lengths_need_at_most_three_times_the_programs_of_one(lengths, backend):
+    session, counts = dry_session(transformer(), backend), []
+    for length in planning.LENGTHS[lengths]:
+        session.plan(tokens(length))
+        counts.append(len(session.programs))
+    assert counts[-1] <= 3 * counts[0]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_general_programs_give_the_right_answer_at_every_length(backend):
+    """Long ones come early, so that later ones find their remains in the padding."""
+    model = transformer()
+    with Session(model, backend) as session:
+        for length in (12, 70, 33, 9, 10, 11, 16, 48, 12):
+            assert_same(session.run(None, tokens(length)), reference(model, tokens(length)), atol=1e-4)
+        compiled = session.stats().programs_compiled
+        assert_same(session.run(None, tokens(21)), reference(model, tokens(21)), atol=1e-4)
+        assert session.stats().programs_compiled == compiled
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_growing_cache_stops_compiling(backend):
+    """The new row may fall in any lane of a texel, so it takes a few steps to meet every program."""
+    body = "keys = Concat <axis = 1> (past, x) t = Transpose <perm = [0, 2, 1]> (keys) s = MatMul(x, t) w = Softmax(s)"
+    model, feeds = model_of(f"{body} y = MatMul(w, keys)", {"x": (2, 1, 16), "past": (2, 1, 16)}, "y keys")
+    session, counts = dry_session(model, backend), {}
+    for past in range(130, 190):
+        session.plan({**feeds, "past": normal(2, past, 16)})
+        counts[past] = len(session.programs)
+    assert counts[189] == counts[140]
+
+
+def found_in_a_new_trace(cache, text):
+    cache.begin_trace()
+    source = Source.parse(text)
+    cache.note(source, "site")
+    return cache.find(source, "site")
+
+
+def test_a_divisor_that_never_changes_stays_a_literal():
+    cache = ProgramCache()
+    texts = [f"quotient(a, {hole(384)}) + quotient(b, {hole(size)}) * {hole(size // 8)}" for size in (17, 18, 40)]
+    (first, none), (second, _), (third, numbers) = [found_in_a_new_trace(cache, text) for text in texts]
+    assert (first.source, none) == ("quotient(a, 384) + quotient(b, 17) * 2", ())
+    assert second.source == "quotient(a, 384) + quotient(b, numbers[0].x) * numbers[0].y"
+    assert third is second and numbers == (40, 5, 0, 0)
+
+
+def test_general_programs_that_no_plan_uses_are_bounded(monkeypatch):
+    monkeypatch.setattr(programs, "_MOST_SPARE_PROGRAMS", 5)
+    cache = ProgramCache()
+    found = [found_in_a_new_trace(cache, f"form{number} * {hole(number)}")[0] for number in range(30)]
+    cache.keep_only([found[3]])
+    assert cache.general_programs() == {found[3], *found[-5:]}
+    assert found_in_a_new_trace(cache, f"form29 * {hole(77)}")[0] is found[29]
+    assert found_in_a_new_trace(cache, f"form10 * {hole(77)}")[0] is not found[10]
+
+
+@pytest.mark.parametrize("kind", planning.GRAPHS)
+def test_planning_work_grows_linearly(kind):
+    """Calls are counted in place of time. The larger graphs are deeper than Python may recurse."""
+    calls = []
+    for nodes in (300, 1200):
+        model, feeds = planning.generated(kind, nodes)
+        session, profile = dry_session(model), cProfile.Profile()
+        gc.collect()
+        profile.runcall(session.plan, feeds)
+        calls.append(sum(entry.callcount for entry in profile.getstats()))
+    assert calls[1] <= 4.6 * calls[0]
