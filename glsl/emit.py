@@ -134,6 +134,15 @@ def _is_invocation(index: Expr) -> bool:
     return index.op == "var" and index.value[0] in ("texel", "item")
 
 
+def _conversion(cast: Expr) -> str:
+    source = cast.args[0]
+    if source.kind is FLOAT and GLSL_TYPES[cast.kind] == "uint":
+        return "to_unsigned"
+    while source.op == "cast" and GLSL_TYPES[source.kind] == "int":
+        source = source.args[0]
+    return "to_float" if cast.kind is FLOAT and GLSL_TYPES[source.kind] == "uint" else GLSL_TYPES[cast.kind]
+
+
 def _operation(item: Expr, args: list[str]) -> str:
     op = item.op
     if op == "linear":
@@ -155,6 +164,5 @@ def _operation(item: Expr, args: list[str]) -> str:
     if op == "select":
         return "{} ? {} : {}".format(*args)
     if op == "cast":
-        through_signed = item.args[0].kind is FLOAT and GLSL_TYPES[item.kind] == "uint"
-        return f"{'to_unsigned' if through_signed else GLSL_TYPES[item.kind]}({args[0]})"
+        return f"{_conversion(item)}({args[0]})"
     return PRIMITIVES[op].source(item.args[0].kind).format(*args)

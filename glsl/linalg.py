@@ -25,7 +25,8 @@ def _can_tune(a: Tensor, b: Tensor) -> bool:
 def _multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     sizes = product.sizes
     if _can_tune(a, b) and sizes.rows and sizes.steps <= _LONGEST_TUNED_SUM:
-        return (selection if current().target.backend == "compute" else fragment).multiply(product, a, b)
+        multiply = selection.multiply if current().target.backend == "compute" else fragment.multiply
+        return multiply(product, a, b)
 
     def element(*indices: Expr) -> Expr:
         group, row, column = product.position(indices)

@@ -82,7 +82,9 @@ class Lowering:
     def _fetch(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
         layout = self.fusion.layouts[tensor]
         offset, lane = layout.locate(indices)
-        if self.flexible or offset.lo < 0 or offset.hi >= layout.texels:
+        # NVIDIA checks a buffer's bounds before it adds the index's constant, so it reads 0 for data[2 - i].
+        constant = offset.value[1] if offset.op == "linear" else 0
+        if self.flexible or not 0 <= constant <= offset.lo or offset.hi >= layout.texels:
             last = layout.texels - 1
             offset = node("clamp_offset", offset.kind, (offset, const(last)), None, (0, last)) if last else ZERO
         stored = INT if layout.format == "i32" else FLOAT

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from harness import Session, assert_same, check_model, graph_model, node_model, normal
+from harness import Session, assert_same, check_model, graph_model, node_model, normal, reference
 from onnx.helper import make_node
 
 from texelrt.glsl.kernels import selection
@@ -139,3 +139,22 @@ def test_attention_keeps_nan_in_its_own_row():
         (y,) = session.run(None, feeds)
     assert np.isnan(y[0, 0, 3]).all()
     assert np.isnan(y).sum() == 8
+
+
+def test_attention_that_zeroes_rows_without_keys():
+    """PyTorch exports this, so that a row whose keys are all masked gives 0 and not NaN."""
+    mask = normal(9, 11)
+    mask[2], mask[4, 3], mask[5, 1], mask[6, :5] = -np.inf, np.nan, np.inf, -np.inf
+    feeds = {"q": normal(2, 9, 8), "k": normal(2, 8, 11), "v": normal(2, 11, 8), "mask": mask}
+    nodes = [
+        make_node("MatMul", ["q", "k"], ["scores"]),
+        make_node("Add", ["scores", "mask"], ["masked"]),
+        make_node("Softmax", ["masked"], ["softmax"]),
+        make_node("IsNaN", ["softmax"], ["empty"]),
+        make_node("Where", ["empty", "zero", "softmax"], ["weights"]),
+        make_node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    model = graph_model(nodes, feeds, ["y"], {"zero": np.float32(0)})
+    with Session(model, "compute") as session:
+        assert_same(session.run(None, feeds), reference(model, feeds))
+        assert [step.kernel.name for step in session.steps() if step.kernel.name != "elementwise"] == ["attention"]

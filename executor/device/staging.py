@@ -48,7 +48,7 @@ def new_mapped_buffer(device: Device, size: int) -> tuple[int, Array]:
         delete_buffer(device, name)
         device.check(f"mapping {size} bytes")
         raise DeviceError(f"{device.info.name} could not map {size} bytes")
-    return name, np.frombuffer((c_char * size).from_address(address), np.uint8)
+    return name, np.frombuffer(memoryview((c_char * size).from_address(address)), np.uint8)
 
 
 def delete_buffer(device: Device, name: int) -> None:

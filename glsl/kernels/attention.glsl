@@ -108,6 +108,9 @@ void main() {
         UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
             int texel = member + j * TEAM;
             vec4 mean = sums[i * TEXELS_EACH + j] / total;
+#if ZEROES_NAN
+            if (is_nan(total) || total == 0.0) mean = vec4(0.0);
+#endif
             if (row < ROWS && texel < TEXELS) write(offset_of(head, row, texel), finish(head, row, texel, mean));
         }
     }

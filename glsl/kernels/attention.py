@@ -46,6 +46,7 @@ class Attention(TunedKernel):
     value_depth: int
     score: Expr
     rows_each: int
+    zeroes_nan: bool  # whether a row whose softmax is NaN gives zeros
 
     @property
     def half_storage(self) -> bool:
@@ -95,6 +96,7 @@ class Attention(TunedKernel):
         )
         shader.constants(TEXELS_EACH=-(-texels // _TEAM), KEY_LOADS=-(-_KEYS * depth // (_TEAM * _TEAMS)))
         shader.constants(VALUE_LOADS=-(-_KEYS * texels // (_TEAM * _TEAMS)))
+        shader.constants(ZEROES_NAN=self.zeroes_nan)
         shader.team_function("max", "float", "max(a, b)")
         shader.team_function("add", "float", "a + b")
         along, across = (lambda row, at: (row, at)), (lambda row, at: (at, row))
@@ -127,6 +129,18 @@ def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] 
     return None
 
 
+def _behind_nan_guard(weights: Tensor) -> Tensor | None:
+    """The x of `where(is_nan(x), 0, x)`, which is how PyTorch exports attention with rows that are wholly masked."""
+    body, axes = weights.body, axes_of(weights.shape)
+    if body is None or body.op != "select" or any(read.tensor.shape != weights.shape for read in weights.reads):
+        return None
+    test, zero, value = body.args
+    if not (test.op == value.op == "load" and test.args == value.args == axes and zero is algebra.lift(0.0)):
+        return None
+    source: Tensor = value.value
+    return source if test.value.body is algebra.call("is_nan", value) else None
+
+
 def _shared_bytes(rows_each: int, depth: int, texels: int) -> int:
     rows = _TEAMS * rows_each
     return 16 * ((rows + _KEYS) * (depth | 1) + _KEYS * texels + rows * (_TEAM + 1)) + 8 * _TEAM * _TEAMS
@@ -134,6 +148,8 @@ def _shared_bytes(rows_each: int, depth: int, texels: int) -> int:
 
 def fuse(weights: Tensor, value: Tensor) -> Tensor | None:
     """`weights @ value` as one kernel, if `weights` are the softmax of a product and the kernel suits them."""
+    guarded = _behind_nan_guard(weights)
+    weights = guarded or weights
     chain = _scores_source(weights.meaning.scores) if isinstance(weights.meaning, SoftmaxOf) else None
     if chain is None or broadcast_shapes(weights.shape[:-2], value.shape[:-2]) != weights.shape[:-2]:
         return None
@@ -162,7 +178,10 @@ def fuse(weights: Tensor, value: Tensor) -> Tensor | None:
     # Few rows against many keys, as in decoding, would leave most of the device idle.
     if not fitting or len(inputs) > 3 + _MOST_MASKS or keys > 64 * rows or keys * (2 + quads(depth) // 8) > _MOST_TRIPS:
         return None
+    if current().shapes_vary:
+        fitting = fitting[:1]  # with 1 below, two programs at most
     busy = [each for each in fitting if prod(batch) * -(-rows // (_TEAMS * each)) >= 2 * target.processors]
     ranks = inputs[0].rank, inputs[1].rank, value.rank
-    kernel = Attention(weights.shape, ranks, depth, value_depth, results[chain[-1]], busy[0] if busy else 1)
+    rows_each = busy[0] if busy else 1
+    kernel = Attention(weights.shape, ranks, depth, value_depth, results[chain[-1]], rows_each, guarded is not None)
     return tuned(kernel, inputs, (*batch, rows, value_depth), weights.dtype)

@@ -9,7 +9,7 @@ from math import prod
 
 from texelrt.glsl.algebra import inside, select
 from texelrt.glsl.expr import Expr, variable
-from texelrt.glsl.kernels.fragment import FragmentKernel, summed
+from texelrt.glsl.kernels.fragment_base import FragmentKernel, summed
 from texelrt.glsl.kernels.window import Window
 from texelrt.glsl.kinds import Shape
 from texelrt.glsl.layout import quads

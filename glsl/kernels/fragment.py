@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from texelrt.glsl.kernels import fragment_column, fragment_winograd, mipmap
-from texelrt.glsl.kernels.fragment_base import FragmentKernel, Method, Work, blocks, by_column, summed
+from texelrt.glsl.kernels.fragment_base import Method, Work, blocks, by_column
 from texelrt.glsl.kernels.fragment_column import Column
 from texelrt.glsl.kernels.fragment_tile import Tile
 from texelrt.glsl.kernels.fragment_winograd import WinogradColumn
@@ -14,8 +14,6 @@ from texelrt.glsl.layout import quads
 from texelrt.glsl.target import Target
 from texelrt.glsl.tensor import Tensor
 from texelrt.glsl.tracing import current
-
-__all__ = ["FragmentKernel", "candidates", "default_method", "multiply", "summed"]
 
 _SPLITS = (1, 4, 16, 64)
 _LEAST_PART = 4  # texels of a split sum

@@ -30,6 +30,10 @@ float round_half(float x) {
 // A negative float wraps, as it does on a CPU; GLSL leaves it undefined.
 uint to_unsigned(float x) { return either(x < 0.0, uint(int(x)), uint(x)); }
 
+// NVIDIA turns float(uint(i)) into float(i), and the reverse. In two halves the sign survives, with one rounding still.
+float to_float(uint x) { return float(x >> 16) * 65536.0 + float(x & 0xffffu); }
+float to_float(int x) { return float(x >> 16) * 65536.0 + float(x & 0xffff); }
+
 // a * b modulo m, for a quotient below 2^25. Floats estimate it, and what that leaves is exact though its terms wrap.
 uint times_modulo(uint a, uint b, uint m) { return (a * b - uint(float(a) * float(b) / float(m)) * m + 64u * m) % m; }
 
