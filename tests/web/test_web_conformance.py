@@ -40,6 +40,7 @@ def cases():
     by_operator = {}
     for case in collected:
         plain = all(is_plain(as_array(value)) for values in case.data_sets[0] for value in values)
+        plain &= all(info.type.HasField("tensor_type") for info in case.model.graph.input)
         if plain and len(case.model.graph.node) == 1 and case.name not in FAIL_EVERYWHERE:
             by_operator.setdefault(case.model.graph.node[0].op_type, []).append(case)
     return by_operator
