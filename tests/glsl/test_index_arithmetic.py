@@ -113,11 +113,13 @@ def test_threads_that_build_one_expression_get_one_object():
 
 
 def test_caches_keep_no_tensor_alive():
-    with Trace().active():
+    def trace():
         positions = placeholder("positions", [5], np.dtype(np.int32))
         compute([5], np.int32, lambda i: positions[i].to(INDEX) // 3)
-    alive = weakref.ref(positions)
-    del positions
+        return weakref.ref(positions)
+
+    with Trace().active():
+        alive = trace()
     gc.collect()
     assert alive() is None
 
