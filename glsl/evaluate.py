@@ -57,6 +57,9 @@ class _Evaluator:
         tensor = self.tensor
         if tensor.reshaped is not None and tensor.reshaped in self.inputs:
             return self.inputs[tensor.reshaped].reshape(tensor.shape)
+        if tensor.joined is not None:
+            parts, axis = tensor.joined
+            return np.concatenate([self.inputs[part] for part in parts], axis, dtype=tensor.dtype, casting="unsafe")
         assert tensor.body is not None
         axes = tensors.axes_of(tensor.shape)
         ranges = {axis: (0, tensor.shape[at], tensor.rank - at) for at, axis in enumerate(axes) if axis.op == "var"}

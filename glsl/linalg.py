@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from texelrt.glsl import views
+from texelrt.glsl import projections, views
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.kernels import attention, depthwise, fragment, selection
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct, Product
@@ -46,14 +46,17 @@ def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
         return views.reshape(matmul(a, views.reshape(b, (b.size, 1)), exact=exact), a.shape[:-1])
     if a.rank == 1:
         return views.reshape(matmul(views.reshape(a, (1, a.size)), b, exact=exact), (*b.shape[:-2], b.shape[-1]))
-    fused = attention.fuse(a, b) if _can_tune(a, b) else None
+    fused = attention.fuse(a, b, lambda operands: projections.merged(operands, matmul)) if _can_tune(a, b) else None
     if fused is not None:
         return fused
     if not (a.constant or b.constant or exact):
         (a, a_factor), (b, b_factor) = _without_factor(a), _without_factor(b)
         if a_factor * b_factor != 1:
             return matmul(a, b) * (a_factor * b_factor)
-    return _multiply(MatrixProduct(a.shape, b.shape, exact), a, b)
+    result = _multiply(MatrixProduct(a.shape, b.shape, exact), a, b)
+    if result.kernel is not None and b.constant and b.rank == 2 and not exact:
+        result.meaning = projections.Projection(a, b)
+    return result
 
 
 def _without_factor(x: Tensor) -> tuple[Tensor, float]:

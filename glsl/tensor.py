@@ -67,6 +67,7 @@ class Tensor:
     on_device = False  # a feed that the host cannot look at cheaply
     origin = ""
     reshaped: Tensor | None = None  # the tensor with the same elements in the same order
+    joined: tuple[tuple[Tensor, ...], int] | None = None  # the parts of a constant Concat, and its axis
     meaning: Any = None  # what a library function knows of it, for patterns such as attention
     always_stored = False  # it ends a trip of a loop; trips share their programs only if none fuses with the next
     targets = 1  # on the fragment path: one fragment writes the whole first axis, to this many render targets

@@ -134,7 +134,10 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         assert result is not None
         return result
 
-    return compute(replace(first.shape, axis, length), first.dtype, element)
+    result = compute(replace(first.shape, axis, length), first.dtype, element)
+    if result.constant and set(result.inputs) == set(filled):
+        result.joined = tuple(filled), axis
+    return result
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:

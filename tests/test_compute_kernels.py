@@ -158,3 +158,28 @@ def test_attention_that_zeroes_rows_without_keys():
     with Session(model, "compute") as session:
         assert_same(session.run(None, feeds), reference(model, feeds))
         assert [step.kernel.name for step in session.steps() if step.kernel.name != "elementwise"] == ["attention"]
+
+
+@pytest.mark.parametrize("keys_from", ["x", "memory"])
+def test_projections_of_one_input_are_one_product(keys_from):
+    feeds = {"x": normal(2, 13, 22), "memory": normal(2, 13, 22, seed=1)}
+    constants, nodes = {"heads": np.int64([2, 13, 3, 8])}, []
+    for seed, (name, order) in enumerate({"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()):
+        constants |= {f"{name}w": normal(22, 24, seed=seed) / 5, f"{name}b": normal(24, seed=seed)}
+        nodes += [
+            make_node("MatMul", ["x" if name == "q" else keys_from, f"{name}w"], [f"{name}0"]),
+            make_node("Identity", ["k0"], ["k1"])
+            if name == "k"
+            else make_node("Add", [f"{name}b", f"{name}0"], [f"{name}1"]),
+            make_node("Reshape", [f"{name}1", "heads"], [f"{name}2"]),
+            make_node("Transpose", [f"{name}2"], [name], perm=order),
+        ]
+    nodes += [
+        make_node("MatMul", ["q", "k"], ["s"]),
+        make_node("Softmax", ["s"], ["p"]),
+        make_node("MatMul", ["p", "v"], ["y"]),
+    ]
+    model = graph_model(nodes, feeds, ["y"], constants)
+    with Session(model, "compute") as session:
+        assert_same(session.run(None, feeds), reference(model, feeds))
+        assert sum(step.kernel.name.startswith("gemm") for step in session.steps()) == 1 + (keys_from == "memory")

@@ -116,7 +116,7 @@ class Attention(TunedKernel):
 def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] | None:
     """The elementwise chain from a product of two activations up to `scores`."""
     kernel = scores.kernel
-    if isinstance(kernel, Gemm) and isinstance(kernel.product, MatrixProduct):
+    if isinstance(kernel, Gemm) and isinstance(kernel.product, MatrixProduct) and not kernel.half_arithmetic:
         return [scores]
     if scores.reduces or not steps:
         return None
@@ -146,8 +146,11 @@ def _shared_bytes(rows_each: int, depth: int, texels: int) -> int:
     return 16 * ((rows + _KEYS) * (depth | 1) + _KEYS * texels + rows * (_TEAM + 1)) + 8 * _TEAM * _TEAMS
 
 
-def fuse(weights: Tensor, value: Tensor) -> Tensor | None:
-    """`weights @ value` as one kernel, if `weights` are the softmax of a product and the kernel suits them."""
+def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[Tensor]]) -> Tensor | None:
+    """`weights @ value` as one kernel, if `weights` are the softmax of a product and the kernel suits them.
+
+    `prepare` may exchange Q, Kᵀ and V for equal tensors.
+    """
     guarded = _behind_nan_guard(weights)
     weights = guarded or weights
     chain = _scores_source(weights.meaning.scores) if isinstance(weights.meaning, SoftmaxOf) else None
@@ -184,4 +187,4 @@ def fuse(weights: Tensor, value: Tensor) -> Tensor | None:
     ranks = inputs[0].rank, inputs[1].rank, value.rank
     rows_each = busy[0] if busy else 1
     kernel = Attention(weights.shape, ranks, depth, value_depth, results[chain[-1]], rows_each, guarded is not None)
-    return tuned(kernel, inputs, (*batch, rows, value_depth), weights.dtype)
+    return tuned(kernel, [*prepare(inputs[:3]), *inputs[3:]], (*batch, rows, value_depth), weights.dtype)
