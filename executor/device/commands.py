@@ -16,6 +16,7 @@ from texelrt.device.staging import can_map, staging_of
 from texelrt.plan import Size
 
 _MAPPED_BUFFER_BARRIER = 0x4000
+_STEPS_BEFORE_FLUSH = 3  # so that the GPU starts while the rest is still being submitted
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -62,6 +63,8 @@ class Commands:
             self._draw(inputs, outputs, size)
         else:
             self._dispatch(inputs, outputs, size)
+        if len(self._step_ends) == _STEPS_BEFORE_FLUSH:
+            self._call(self._gl.Flush)
         self._step_ends.append(len(self._calls))
 
     def close(self) -> None:

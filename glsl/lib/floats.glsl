@@ -28,7 +28,7 @@ float round_half(float x) {
 }
 
 // A negative float wraps, as it does on a CPU; GLSL leaves it undefined.
-uint to_unsigned(float x) { return either(x < 0.0, uint(int(x)), uint(x)); }
+uint to_unsigned(float x) { return either(x < 0.0, 0u - uint(abs(x)), uint(abs(x))); }
 
 // NVIDIA turns float(uint(i)) into float(i), and the reverse. In two halves the sign survives, with one rounding still.
 float to_float(uint x) { return float(x >> 16) * 65536.0 + float(x & 0xffffu); }
