@@ -1,9 +1,11 @@
 """ONNX's own node cases, through `texelrt.backend`, at their own tolerances."""
 
+import re
 import shutil
 import subprocess
 import warnings
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -67,6 +69,9 @@ def validator(tmp_path_factory):
 
 
 def marked(name):
+    if re.match(r"cast(like)?_FLOAT(16)?_to_U?INT[24]", name) and np.float32(-9).astype(ml_dtypes.int4) != 0:
+        reason = "the case casts out of range, which is undefined, and this ml_dtypes generates other values for it"
+        return pytest.param(name, marks=pytest.mark.skip(reason=reason))
     if name not in FAILURES:
         return name
     error, reason = FAILURES[name]
