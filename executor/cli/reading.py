@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from texelrt.cli.console import report
 from texelrt.cli.float_pictures import float_format, parse_pfm, read_exr
 from texelrt.glsl.errors import InputError, TexelError
 
@@ -25,6 +26,13 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# For each of Pillow's ways to read a 16-bit PNG, another that gives the low bytes, and the channels that hold them.
+_LOW_BYTES = {
+    "RGB;16B": ("RGB;16L", [0, 1, 2]),
+    "RGBA;16B": ("RGBA;16L", [0, 1, 2, 3]),
+    "LA;16B": ("RGBA", [1, 1, 1, 3]),
+}
+_BITS_PER_SAMPLE = 258  # a TIFF tag
 
 
 @contextmanager
@@ -101,7 +109,30 @@ def read_picture(path: Path) -> NDArray[np.float32]:
         # A camera's MPO is a JPEG with previews after it.
         if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
             raise InputError(f"{str(path)!r} holds {frames} frames; save the one that is meant as a picture of its own")
+        if image.format == "PNG" and image.tile[0][3] in _LOW_BYTES:
+            return _without_opaque_alpha(_deep_png(image, file))
+        if _is_deep_colour(image):
+            report(f"only the top 8 bits of each colour in {str(path)!r} are read; PNG, PFM and EXR are read in full")
         return _without_opaque_alpha(_rgba(image, path))
+
+
+def _deep_png(image: Any, file: IO[bytes]) -> NDArray[np.float32]:
+    """Pillow keeps only the high byte of 16-bit colour, so the file is decoded again as if the bytes were swapped."""
+    codec, extents, offset, raw_mode = image.tile[0]
+    high = np.asarray(ImageOps.exif_transpose(image), np.uint16)
+    again: Any = Image.open(file)
+    again.tile = [(codec, extents, offset, _LOW_BYTES[raw_mode][0])]
+    stored = high << 8 | np.asarray(ImageOps.exif_transpose(again))[..., _LOW_BYTES[raw_mode][1]]
+    if "transparency" in image.info:
+        stored = np.dstack([stored, 65535 * (stored != image.info["transparency"]).any(axis=-1)])
+    pixels: NDArray[np.float32] = stored.astype(np.float32) / np.float32(65535)
+    return pixels
+
+
+def _is_deep_colour(image: Any) -> bool:
+    if image.format == "TIFF":
+        return len(image.getbands()) > 1 and max(image.tag_v2.get(_BITS_PER_SAMPLE, (8,))) > 8
+    return image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] != "raw" and image.tile[0][3][-1] > 255
 
 
 def _without_opaque_alpha(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
