@@ -43,18 +43,22 @@ void put_a(int job, VALUE value) { tile_a[a_step(job) * A_PITCH + a_line(job)] =
 
 int tap_of(int step) { return SINGLE_TAP == 1 ? 0 : remainder(step, TAPS); }
 int quad_of(int step) { return SINGLE_TAP == 1 ? step : quotient(step, TAPS); }
-VALUE unless_past_end(int step, vec4 value) { return VALUE(mix(vec4(0.0), value, bvec4(STEPS % DEPTH == 0 || step < STEPS))); }
+int within_sum(int step) { return STEPS % DEPTH == 0 ? step : min(step, STEPS - 1); }
+
+VALUE unless_past_end(int step, vec4 value) {
+    return VALUE(mix(vec4(0.0), value, bvec4(STEPS % DEPTH == 0 || step < STEPS)));
+}
 
 // No branches: the driver would wait for a load before leaving one, and the point is to multiply meanwhile.
 void fetch_next(int first_step) {
     int self = int(gl_LocalInvocationIndex);
     UNROLL for (int i = 0; i < A_LOADS; i++) {
-        int job = min(self + i * GROUP, A_JOBS - 1), step = first_step + a_step(job), last = min(step, STEPS - 1);
+        int job = min(self + i * GROUP, A_JOBS - 1), step = first_step + a_step(job), last = within_sum(step);
         next_a[i] = unless_past_end(step, load_a(group, min(first_row + a_row(job), ROWS - 1), tap_of(last), quad_of(last)));
     }
     UNROLL for (int i = 0; i < B_LOADS; i++) {
         int job = min(self + i * GROUP, B_JOBS - 1), k = quotient(job, TILE_TEXELS);
-        int step = first_step + (k >> 2), last = min(step, STEPS - 1);
+        int step = first_step + (k >> 2), last = within_sum(step);
         int texel = min(first_texel + remainder(job, TILE_TEXELS), TEXELS - 1);
         next_b[i] = unless_past_end(step, load_b(group, tap_of(last), quad_of(last), k & 3, texel));
     }
@@ -83,7 +87,7 @@ void main() {
         for (int first_step = block; first_step < (HALF == 1 ? min(block + HALF_STEPS, STEPS) : STEPS); first_step += DEPTH) {
             stage_next();
             barrier();
-            fetch_next(first_step + DEPTH);
+            fetch_next(first_step + DEPTH < STEPS ? first_step + DEPTH : 0);
             UNROLL for (int step = 0; step < DEPTH / SPLIT; step++) {
 #if PLANAR == 0
                 VALUE texels[ROWS_EACH];
