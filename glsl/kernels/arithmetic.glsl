@@ -19,5 +19,6 @@ f16vec2 swapped(f16vec2 pair) {
 // neighbours ask for the same address, so the two lowest bits go one to each coordinate.
 ivec2 interleaved(int lane, int width, int height) {
     if (width == 1 || height == 1) return ivec2(remainder(lane, width), quotient(lane, width));
-    return ivec2((lane & 1) | remainder(lane >> 2, max(width / 2, 1)) << 1, (lane >> 1 & 1) | quotient(lane, 2 * width) << 1);
+    int x = (lane & 1) | remainder(lane >> 2, max(width / 2, 1)) << 1;
+    return ivec2(x, (lane >> 1 & 1) | quotient(lane, 2 * width) << 1);
 }

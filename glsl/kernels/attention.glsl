@@ -61,10 +61,12 @@ void main() {
         }
         UNROLL for (int quad = 0; quad < QUADS; quad++) {
             int at = member * PITCH + quad;
-            mat4 block = transpose(mat4(keys[at], keys[at + TEAM * PITCH], keys[at + 2 * TEAM * PITCH], keys[at + 3 * TEAM * PITCH]));
+            mat4 block = transpose(
+                mat4(keys[at], keys[at + TEAM * PITCH], keys[at + 2 * TEAM * PITCH], keys[at + 3 * TEAM * PITCH]));
             UNROLL for (int i = 0; i < ROWS_EACH; i++) {
                 vec4 query = queries[(team + i * TEAMS) * PITCH + quad];
-                scores[i] = scores[i] + block[0] * query.x + block[1] * query.y + block[2] * query.z + block[3] * query.w;
+                scores[i] = scores[i] + block[0] * query.x + block[1] * query.y
+                    + block[2] * query.z + block[3] * query.w;
             }
         }
         UNROLL for (int i = 0; i < ROWS_EACH; i++) {

@@ -12,7 +12,7 @@ int a_step(int job) { return ROWS_ADJACENT == 1 ? quotient(job, TILE_ROWS) : rem
 int a_line(int job) { return ROWS_ADJACENT == 1 ? remainder(job, TILE_ROWS) : quotient(job, DEPTH); }
 
 #if PLANAR == 1
-// A plane for each k, with four of an invocation's rows side by side: it then holds one k at a time, in fewer registers.
+// A plane for each k, with four of an invocation's rows side by side: holding one k at a time takes fewer registers.
 #define A_PITCH (TILE_ROWS + 4 - 4 * ROWS_ADJACENT)
 shared float tile_a[4 * DEPTH * A_PITCH];
 
@@ -54,7 +54,8 @@ void fetch_next(int first_step) {
     int self = int(gl_LocalInvocationIndex);
     UNROLL for (int i = 0; i < A_LOADS; i++) {
         int job = min(self + i * GROUP, A_JOBS - 1), step = first_step + a_step(job), last = within_sum(step);
-        next_a[i] = unless_past_end(step, load_a(group, min(first_row + a_row(job), ROWS - 1), tap_of(last), quad_of(last)));
+        int row = min(first_row + a_row(job), ROWS - 1);
+        next_a[i] = unless_past_end(step, load_a(group, row, tap_of(last), quad_of(last)));
     }
     UNROLL for (int i = 0; i < B_LOADS; i++) {
         int job = min(self + i * GROUP, B_JOBS - 1), k = quotient(job, TILE_TEXELS);
@@ -76,7 +77,8 @@ void stage_next() {
 
 void main() {
     if (!find_tile()) return;
-    int self = int(gl_LocalInvocationIndex), lane = remainder(self, LANES), part = SPLIT == 1 ? 0 : quotient(self, LANES);
+    int self = int(gl_LocalInvocationIndex), lane = remainder(self, LANES);
+    int part = SPLIT == 1 ? 0 : quotient(self, LANES);
     int own_a = OWN_A(part, row_lane(lane)), own_b = part * 4 * TILE_TEXELS + texel_lane(lane);
     VALUE running[ROWS_EACH * TEXELS_EACH];
     fetch_next(0);
@@ -84,7 +86,8 @@ void main() {
         UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
             running[i] = VALUE(0.0);
         }
-        for (int first_step = block; first_step < (HALF == 1 ? min(block + HALF_STEPS, STEPS) : STEPS); first_step += DEPTH) {
+        int end = HALF == 1 ? min(block + HALF_STEPS, STEPS) : STEPS;
+        for (int first_step = block; first_step < end; first_step += DEPTH) {
             stage_next();
             barrier();
             fetch_next(first_step + DEPTH < STEPS ? first_step + DEPTH : 0);

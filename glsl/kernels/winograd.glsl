@@ -1,5 +1,6 @@
-// A work group takes STRIP_LANES strips of the image through TILE_TEXELS texels of output channels. Columns of the input
-// are transformed as they are staged, each invocation sums one point of one strip, and the points meet in shared memory.
+// A work group takes STRIP_LANES strips of the image through TILE_TEXELS texels of output channels. Columns of the
+// input are transformed as they are staged, each invocation sums one point of one strip, and the points meet in shared
+// memory.
 layout(local_size_x = GROUP) in;
 
 #define HALF_QUADS 20  // 240 terms are summed in 16 bits, and those sums in 32
@@ -33,7 +34,8 @@ void fetch_next(int first_quad) {
         }
     }
     UNROLL for (int i = 0; i < WEIGHT_LOADS; i++) {
-        int job = min(self + i * GROUP, WEIGHTS - 1), line = quotient(job, TILE_TEXELS), factor = quotient(line, 4 * DEPTH);
+        int job = min(self + i * GROUP, WEIGHTS - 1), line = quotient(job, TILE_TEXELS);
+        int factor = quotient(line, 4 * DEPTH);
         int k = min(first_quad * 4 + remainder(line, 4 * DEPTH), 4 * QUADS - 1);
         int texel = min(first_texel + remainder(job, TILE_TEXELS), TEXELS - 1);
         next_weights[i] = VALUE(load_weight(quotient(factor, 3), remainder(factor, 3), k, texel));
@@ -46,9 +48,11 @@ void stage_next() {
         int job = self + i * GROUP, at = quotient(job, SPAN) * PITCH + remainder(job, SPAN);
         const int APART = DEPTH * STRIP_LANES * PITCH;
         if (job < COLUMNS) {
-            vec4 d0 = next_x[i * POINTS], d1 = next_x[i * POINTS + 1], d2 = next_x[i * POINTS + 2], d3 = next_x[i * POINTS + 3];
+            vec4 d0 = next_x[i * POINTS], d1 = next_x[i * POINTS + 1];
+            vec4 d2 = next_x[i * POINTS + 2], d3 = next_x[i * POINTS + 3];
 #if STRIP_HEIGHT == 6
-            vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5], d6 = next_x[i * POINTS + 6], d7 = next_x[i * POINTS + 7];
+            vec4 d4 = next_x[i * POINTS + 4], d5 = next_x[i * POINTS + 5];
+            vec4 d6 = next_x[i * POINTS + 6], d7 = next_x[i * POINTS + 7];
             vec4 even = d2 + d6 - 4.25 * d4, odd = d1 + d5 - 4.25 * d3;
             vec4 far_even = d6 + 0.25 * d2 - 1.25 * d4, far_odd = 0.5 * d1 - 2.5 * d3 + 2.0 * d5;
             vec4 near_even = d6 + 4.0 * d2 - 5.0 * d4, near_odd = 2.0 * d1 - 2.5 * d3 + 0.5 * d5;
@@ -74,7 +78,8 @@ void stage_next() {
         }
     }
     UNROLL for (int i = 0; i < WEIGHT_LOADS; i++) {
-        if ((i + 1) * GROUP <= WEIGHTS || self + i * GROUP < WEIGHTS) pool[STAGED_X + self + i * GROUP] = next_weights[i];
+        int job = self + i * GROUP;
+        if ((i + 1) * GROUP <= WEIGHTS || job < WEIGHTS) pool[STAGED_X + job] = next_weights[i];
     }
 }
 
@@ -87,7 +92,8 @@ void put_sum(int at, vec4 sum) {
 }
 vec4 get_sum(int at) {
     VALUE low = pool[at], high = pool[at + GROUP * RESULT_PITCH];
-    return uintBitsToFloat(uvec4(packFloat2x16(low.xy), packFloat2x16(low.zw), packFloat2x16(high.xy), packFloat2x16(high.zw)));
+    return uintBitsToFloat(
+        uvec4(packFloat2x16(low.xy), packFloat2x16(low.zw), packFloat2x16(high.xy), packFloat2x16(high.zw)));
 }
 #else
 void put_sum(int at, vec4 sum) { pool[at] = sum; }
@@ -103,7 +109,8 @@ void store_columns(int lanes_first_texel, int first_column) {
         vec4 m1 = get_sum(at + APART), m2 = get_sum(at + 2 * APART), m3 = get_sum(at + 3 * APART);
 #if STRIP_HEIGHT == 6
         vec4 m4 = get_sum(at + 4 * APART), m5 = get_sum(at + 5 * APART), m6 = get_sum(at + 6 * APART);
-        vec4 even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4, near_even = m5 + m6, near_odd = m5 - m6;
+        vec4 even = m1 + m2, odd = m1 - m2, far_even = m3 + m4, far_odd = m3 - m4;
+        vec4 near_even = m5 + m6, near_odd = m5 - m6;
         vec4 outputs[6] = vec4[6](
             even + far_even + near_even + get_sum(at),
             odd + 2.0 * far_odd + 0.5 * near_odd,
@@ -150,7 +157,8 @@ void main() {
         UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
             running[i] = VALUE(0.0);
         }
-        for (int first_quad = block; first_quad < (HALF == 1 ? min(block + HALF_QUADS, QUADS) : QUADS); first_quad += DEPTH) {
+        int end = HALF == 1 ? min(block + HALF_QUADS, QUADS) : QUADS;
+        for (int first_quad = block; first_quad < end; first_quad += DEPTH) {
             stage_next();
             barrier();
             fetch_next(first_quad + DEPTH);
