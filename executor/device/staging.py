@@ -69,9 +69,11 @@ def _copy(target: Array, source: Array) -> None:
         target[:] = source
         return
     step = max(_CHUNK_BYTES, -(-source.size // _THREADS))
-    jobs = [
-        _threads().submit(np.copyto, target[at:][:step], source[at:][:step]) for at in range(step, source.size, step)
-    ]
+    starts = range(step, source.size, step)
+    try:
+        jobs = [_threads().submit(np.copyto, target[at:][:step], source[at:][:step]) for at in starts]
+    except RuntimeError:  # pools take no work once the main thread has ended
+        jobs, step = [], source.size
     try:
         target[:step] = source[:step]
     finally:
