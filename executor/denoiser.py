@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -117,13 +116,16 @@ class Denoiser:
                 raise InputError(f"exposure is for HDR colour, and must be a number above zero, not {exposure!r}")
             feed["exposure"] = np.array([exposure], np.float32)
         targets = None if target is None else {"denoised": target}
-        # The application's state is saved once for the frame, unless its callback is to find that state in place.
-        with self._network._device if progress is None else nullcontext():
+
+        def frame() -> list[Any]:
             if self._meter is not None and exposure is None:
                 feed["exposure"] = self._measure_exposure(self._meter, feed["color"], run_options)
-            (result,) = self._network.run_tiled(
+            return self._network.run_tiled(
                 None, feed, run_options, into=targets, tile=self._tile, memory_bytes=self._tile_bytes, progress=progress
             )
+
+        # The application's state is saved once for the frame, unless its callback is to find that state in place.
+        (result,) = self._network._device.call(frame) if progress is None else frame()
         return np.ascontiguousarray(result[0].transpose(1, 2, 0)) if into is None else into
 
     def close(self) -> None:

@@ -36,8 +36,7 @@ class DeviceTensor(DeviceValue):
         """A copy on the host. It waits for the GPU."""
         if self.flat_storage is None:
             return np.empty(self.shape, self.dtype)
-        with self._device:
-            return read_array(self._device, self.flat_storage, prod(self.shape), self.dtype)
+        return self._device.call(read_array, self._device, self.flat_storage, prod(self.shape), self.dtype)
 
     def check_device(self, device: Device, subject: str) -> None:
         if device is not self._device:

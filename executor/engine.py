@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import closing
+from itertools import groupby
 from math import prod
 from typing import Any
 
@@ -20,15 +22,20 @@ from texelrt.glsl.errors import InputError, LimitError
 from texelrt.glsl.kinds import Array, DType
 from texelrt.glsl.layout import Layout
 from texelrt.glsl.target import Target
+from texelrt.glsl.tracing import Trace
 from texelrt.memory import enclosing
 from texelrt.plan import Program, Segment, Size, Slot, Step, Stored, Weight
 from texelrt.planner import block_of
-from texelrt.transfer import feed_texels, read_array, weight_texels
+from texelrt.transfer import feed_texels, packed_weights, read_array
+
+
+class CrowdedError(LimitError):
+    """The budget would be passed, but only because of what the session holds already."""
 
 
 class Engine:
-    def __init__(self, device: Device, target: Target, byte_limit: int) -> None:
-        self.device, self.target, self.byte_limit = device, target, byte_limit
+    def __init__(self, device: Device, target: Target, byte_limit: int, host_bytes: int = Trace.host_bytes) -> None:
+        self.device, self.target, self.byte_limit, self.host_bytes = device, target, byte_limit, host_bytes
         self.programs_compiled = 0
         self.timings: list[tuple[Step, float]] | None = None  # while a list, each step is timed into it
         self.pool = BlockPool(device)
@@ -128,27 +135,32 @@ class Engine:
             self._programs.pop(program).release()
 
     def _discard(self, place: Slot | Weight, *, still_bound: bool) -> None:
+        """The block goes last, so that whenever Ctrl-C strikes, nothing is left that refers to a deleted one."""
         self._flats.clear()
-        self._blocks.pop(place).release()
         while still_bound and self._commands:
             self._commands.popitem()[1].release()
+        self._blocks.pop(place).release()
 
     def _prepare(self, segment: Segment) -> Commands:
         weights = dict.fromkeys(place for step in segment.steps for place in step.inputs if isinstance(place, Weight))
+        own = {weight: block_of(weight.layout, weight.piece, self.target) for weight in weights}
+        least = sum(block_bytes(*block) for block in own.values())
+        least += sum(block_bytes(slot.format, size) for slot, size in segment.slots.items())
+        if least > self.byte_limit:
+            raise LimitError(self._describe_need(least))
         wanted: dict[Slot | Weight, tuple[str, Size]] = {
-            weight: block_of(weight.layout, weight.piece, self.target)
-            for weight in weights
-            if weight not in self._blocks
+            weight: block for weight, block in own.items() if weight not in self._blocks
         }
         for slot, size in segment.slots.items():
             block = self._blocks.get(slot)
             if block is None or enclosing(block.size, size) != block.size:
                 wanted[slot] = slot.format, size if block is None else enclosing(block.size, size)
         self._check_budget(wanted)
-        for step in segment.steps:
-            if step.program not in self._programs:
-                self._programs[step.program] = CompiledProgram(self.device, step.program.source)
-                self.programs_compiled += 1
+        # The longest first, so that a driver's compiler threads finish at about the same time.
+        programs = dict.fromkeys(step.program for step in segment.steps if step.program not in self._programs)
+        for new in sorted(programs, key=lambda each: -len(each.source)):
+            self._programs[new] = CompiledProgram(self.device, new.source)
+            self.programs_compiled += 1
         self._allocate(wanted)
         commands = Commands(self.device)
         try:
@@ -158,6 +170,7 @@ class Engine:
                 inputs, outputs = self._find(step.inputs), self._find(step.outputs)
                 commands.add(program, step.numbers, inputs, outputs, step.size, step.kernel.mipmap_levels)
             commands.close()
+            self.device.check("preparing the model")
             if commands.scratch_bytes:
                 self._check_room(commands.scratch_bytes)
         except BaseException:
@@ -178,18 +191,30 @@ class Engine:
         if self.device_bytes + more > self.byte_limit:
             self.pool.release_idle()
         if (total := self.device_bytes + more) > self.byte_limit:
-            raise LimitError(f"the model needs {total} bytes on the device, and device_bytes allows {self.byte_limit}")
+            raise CrowdedError(self._describe_need(total))
+
+    def _describe_need(self, total: int) -> str:
+        return f"the model needs {total:,} bytes on the device, and device_bytes allows {self.byte_limit:,}"
 
     def _allocate(self, wanted: Mapping[Slot | Weight, tuple[str, Size]]) -> None:
-        packed: tuple[tuple[object, ...], Array] | None = None
         for place, (format, size) in wanted.items():
-            if place in self._blocks:
-                self._discard(place, still_bound=True)
             if isinstance(place, Slot):
+                if place in self._blocks:
+                    self._discard(place, still_bound=True)
                 self._blocks[place] = allocate(self.device, format, size)
-                continue
-            if packed is None or packed[0] != place[:2]:
-                packed = place[:2], weight_texels(place.tensor, place.layout)
-            block = allocate(self.device, format, size)
-            block.write(piece_of(packed[1], place.layout, place.piece), size)
-            self._blocks[place] = block
+        weights = [place for place in wanted if isinstance(place, Weight)]
+        wholes = [list(pieces) for _, pieces in groupby(weights, lambda weight: (weight.tensor, weight.layout))]
+        with closing(packed_weights([pieces[0] for pieces in wholes], self.host_bytes)) as packed:
+            for pieces, texels in zip(wholes, packed):
+                for weight in pieces:
+                    self._upload_weight(weight, texels, *wanted[weight])
+
+    def _upload_weight(self, weight: Weight, texels: Array, format: str, size: Size) -> None:
+        block = allocate(self.device, format, size)
+        try:
+            block.write(piece_of(texels, weight.layout, weight.piece), size)
+            self.device.check("uploading a weight")
+        except BaseException:
+            block.release()
+            raise
+        self._blocks[weight] = block

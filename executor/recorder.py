@@ -130,6 +130,8 @@ class Recorder(Trace):
 
     def _plan(self, values: Sequence[Value], kept: Sequence[Tensor], on_host: Callable[[Tensor], bool]) -> Segment:
         outputs = [tensor for tensor in dict.fromkeys(tensors_in(values)) if tensor.size and not on_host(tensor)]
+        folded = [tensor for tensor in tensors_in(values) if tensor.constant and tensor.array is None]
+        self.check_host_bytes(sum(tensor.size * tensor.dtype.itemsize for tensor in folded), "the constant outputs")
         segment = self.planner.plan(outputs, self.checks, kept, self._resident)
         stored = dict(zip(outputs, segment.results))
 

@@ -35,6 +35,7 @@ class Run:
     options: RunOptions | None = None
     destinations: Mapping[str, Destination] | None = None  # of each output, in order; None where all are arrays
     passes: int = 0
+    has_drawn: bool = False  # to an application's texture, which may be a feed too, so the run cannot be repeated
     host_nodes: list[str] = field(default_factory=list)
     path: list[Visit] = field(default_factory=list)
 
@@ -94,6 +95,7 @@ class Run:
             raise InputError(
                 f"output {name!r} cannot go to a texture, which takes a tensor of floats that is not empty"
             )
+        self.has_drawn = True
         self.engine.passes.write(flat, target, f"output {name!r}")
 
     def _fetch(self, result: Result) -> Any:
@@ -107,5 +109,5 @@ class Run:
             return None
         if result.array is not None:
             return result.array.copy()
-        with Trace().active():
+        with Trace(host_bytes=self.engine.host_bytes).active():
             return np.array(evaluate(result, self.values), order="C")

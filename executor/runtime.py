@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.device.device import Device
-from texelrt.engine import Engine
-from texelrt.glsl.errors import InputError, ModelError
+from texelrt.device.device import Device, OutOfMemoryError
+from texelrt.device_tensor import DeviceTensor
+from texelrt.engine import CrowdedError, Engine
+from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError
+from texelrt.glsl.kinds import Array
 from texelrt.glsl.target import Target
 from texelrt.graph import Model
 from texelrt.limits import Limits
@@ -43,7 +45,7 @@ class Runtime:
         self, model: Model, device: Device, target: Target, limits: Limits, *, reuse_memory: bool = True
     ) -> None:
         self.model, self.limits = model, limits
-        self.engine = Engine(device, target, limits.device_bytes)
+        self.engine = Engine(device, target, limits.device_bytes, limits.host_bytes)
         self.planner = Planner(target, reuse_memory)
         self.chooser: Callable[[str, Callable[[], Sequence[Any]], Any], Any] | None = None
         self.plans_built = 0
@@ -68,19 +70,38 @@ class Runtime:
         run = Run(self.engine, values, options, destinations)
         if self.engine.pool.bytes:
             self.engine.pool.begin_run()
-        key = shapes, outputs
-        plan = self._plans.get(key)
+        key, plans_before = (shapes, outputs), self.plans_built
         try:
-            results = None
-            if plan is not None:
-                self._plans.move_to_end(key)
-                results = run.replay(plan.start)
-            if results is None:
-                results = self._trace(run, key, feeds, outputs)
+            try:
+                results = self._attempt(run, key, feeds, outputs)
+            except (CrowdedError, OutOfMemoryError):
+                if run.has_drawn:
+                    raise
+                self._drop_plans(list(self._plans))
+                run = Run(self.engine, values, options, destinations)
+                results = self._attempt(run, key, feeds, outputs)
+        except (LimitError, DeviceError) as error:
+            # A plan that only replayed has taken no memory, and is not to blame for a value that overflows.
+            if self.plans_built != plans_before or type(error) is not LimitError:
+                self._drop_plans([key])
+            raise
+        except (MemoryError, RecursionError) as error:
+            self._drop_plans([key])
+            lacking = "memory" if isinstance(error, MemoryError) else "stack"
+            raise LimitError(f"the host has not enough {lacking} to plan and run the model on these inputs") from error
         finally:
             self._random_key[1] += 1
         self.last_passes, self.last_host_nodes = run.passes, run.host_nodes
         return results
+
+    def upload(self, array: Array) -> DeviceTensor:
+        try:
+            tensor = self.engine.upload(array, "array")
+        except (CrowdedError, OutOfMemoryError):
+            self._drop_plans(list(self._plans))
+            tensor = self.engine.upload(array, "array")
+        self.engine.device.check("uploading an array")
+        return tensor
 
     def segments(self) -> list[Segment]:
         return [segment for plan in self._plans.values() for segment in plan.start.tree()]
@@ -88,6 +109,15 @@ class Runtime:
     def release(self) -> None:
         self._plans.clear()
         self.engine.release()
+
+    def _attempt(
+        self, run: Run, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
+    ) -> list[Any]:
+        plan, results = self._plans.get(key), None
+        if plan is not None:
+            self._plans.move_to_end(key)
+            results = run.replay(plan.start)
+        return self._trace(run, key, feeds, outputs) if results is None else results
 
     def _describe(self, name: str, value: Any, values: dict[str, Any]) -> Hashable:
         """A feed's part of the shape key. Its tensors go into `values`."""
@@ -154,6 +184,15 @@ class Runtime:
             return
         while sum(plan.traces for plan in self._plans.values()) > _MOST_PLANS * 3 // 4:
             self._plans.popitem(last=False)
+        self._release_unused()
+
+    def _drop_plans(self, keys: Sequence[Hashable]) -> None:
+        for key in keys:
+            self._plans.pop(key, None)
+        self._release_unused()
+        self.engine.pool.release_idle()
+
+    def _release_unused(self) -> None:
         segments, programs = self.segments(), self.planner.programs
         programs.keep_only(step.program for segment in segments for step in segment.steps)
         self.engine.keep_only(segments, programs.general_programs())

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from texelrt.device.device import Device, DeviceInfo, borrow_device, open_device, starting_driver
+from texelrt.device.device import Arguments, Device, DeviceInfo, Result, borrow_device, open_device, starting_driver
 from texelrt.device.views import Cutout, Surface, TextureView
 from texelrt.device_tensor import DeviceTensor
 from texelrt.feeds import FeedChecker
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.kinds import Array, is_numeric
 from texelrt.glsl.target import Backend, Target
-from texelrt.graph import ModelMetadata
+from texelrt.graph import Model, ModelMetadata
 from texelrt.io_binding import IOBinding, OrtValue, unwrapped, wrapped
-from texelrt.loader import load_model
+from texelrt.loader import ModelSource, load_model
 from texelrt.options import PROVIDER, NodeArg, RunOptions, SessionOptions
 from texelrt.run import Destination
 from texelrt.runtime import Runtime
@@ -61,14 +61,29 @@ class InferenceSession:
         precision: str = "fp32",
         context: moderngl.Context | None = None,
     ) -> None:
-        self._options = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
+        options = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
+        self._open(model, options, backend, device, precision, context)
+
+    def _open(
+        self,
+        model: ModelSource | Model,
+        options: SessionOptions,
+        backend: str,
+        device: int | None,
+        precision: str,
+        context: moderngl.Context | None = None,
+    ) -> None:
+        self._options = options
         if precision not in ("fp32", "fp16"):
             raise InputError(f'precision must be "fp32" or "fp16", not {precision!r}')
         if context is not None and device is not None:
             raise InputError("a context is on its own device, so give device or context, not both")
         with starting_driver() if context is None else nullcontext():
-            self._model = load_model(model, self._options.limits)
+            self._model = model if isinstance(model, Model) else load_model(model, options.limits)
             require_support(self._model)
+        # A model that came as bytes travels in its loaded form, which saves holding the bytes as well.
+        source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else self._model
+        self._recipe = (source, replace(options), backend, device, precision) if context is None else None
         self._device = open_device(device) if context is None else borrow_device(context)
         self._feeds = FeedChecker(self._model.graph)
         self._tiler = Tiler()
@@ -108,12 +123,10 @@ class InferenceSession:
         names = self._checked_names(output_names) if output_names else self._output_names
         feeds = self._feeds.prepare(input_feed)
         if into is None and not keep_on_device:
-            with self._device:
-                return self._open_runtime().run(feeds, names, run_options)
+            return self._call(Runtime.run, feeds, names, run_options)
         destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
         destinations |= self._checked_targets(into)
-        with self._device:
-            results = self._open_runtime().run(feeds, tuple(destinations), run_options, destinations)
+        results = self._call(Runtime.run, feeds, tuple(destinations), run_options, destinations)
         found = {**dict(zip(destinations, results)), **(into or {})}
         return [found[name] for name in names]
 
@@ -146,16 +159,11 @@ class InferenceSession:
         if not is_numeric(array.dtype):
             raise InputError(f"an array of {array.dtype} cannot be held on the device")
         array = np.asarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
-        with self._device:
-            engine = self._open_runtime().engine
-            tensor = engine.upload(array, "array")
-            self._device.check("uploading an array")
-            return tensor
+        return self._call(Runtime.upload, array)
 
     def synchronize(self) -> None:
         """Wait for the GPU. A run that reads nothing back returns before its work is done."""
-        with self._device:
-            self._device.gl.Finish()
+        self._device.call(self._device.gl.Finish)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -173,17 +181,7 @@ class InferenceSession:
         return [wrapped(name, value) for name, value in zip(output_names or self._output_names, values)]
 
     def stats(self) -> Stats:
-        with self._device:
-            runtime = self._open_runtime()
-            engine = runtime.engine
-            return Stats(
-                engine.programs_compiled,
-                runtime.plans_built,
-                engine.device_bytes,
-                engine.weight_bytes,
-                runtime.last_passes,
-                list(runtime.last_host_nodes),
-            )
+        return self._call(_stats)
 
     def get_inputs(self) -> list[NodeArg]:
         graph = self._model.graph
@@ -218,17 +216,30 @@ class InferenceSession:
         """No effect."""
 
     def close(self) -> None:
-        """Release what the session holds on the device. Closing twice is harmless."""
-        # Where an application's context is not current, the next call that enters it does the releasing.
-        with self._device if self._device.binding.can_enter() else nullcontext():
-            self._runtime = None
-            self._finalizer()
+        """Release what the session holds on the device, once any run in progress ends. Closing twice is harmless."""
+        self._runtime = None
+        self._finalizer()
+        self._device.collect()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """What opens it again: plans, programs and device memory stay behind."""
+        self._open_runtime()
+        if self._recipe is None:
+            raise TypeError("a session on an application's context cannot be pickled")
+        return self._recipe
+
+    def __setstate__(self, recipe: tuple[Any, ...]) -> None:
+        self._open(*recipe)
 
     def __enter__(self) -> InferenceSession:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _call(self, work: Callable[[Runtime, *Arguments], Result], *arguments: *Arguments) -> Result:
+        """The runtime is looked up inside the device, since another thread may close it until then."""
+        return self._device.call(lambda: work(self._open_runtime(), *arguments))
 
     def _open_runtime(self) -> Runtime:
         if self._runtime is None:
@@ -253,6 +264,18 @@ class InferenceSession:
             target = targets[name] = given if isinstance(given, Cutout) else TextureView.of(given, subject)
             (target.view if isinstance(target, Cutout) else target).check(self._device, subject)
         return targets
+
+
+def _stats(runtime: Runtime) -> Stats:
+    engine = runtime.engine
+    return Stats(
+        engine.programs_compiled,
+        runtime.plans_built,
+        engine.device_bytes,
+        engine.weight_bytes,
+        runtime.last_passes,
+        list(runtime.last_host_nodes),
+    )
 
 
 def _choose_backend(name: str, device: Device) -> Backend:

@@ -165,7 +165,8 @@ class Tracer:
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError) as error:
             raise self.invalid(f"{label}: its inputs or attributes are invalid ({error})") from error
         except (MemoryError, RecursionError) as error:
-            raise LimitError(f"{label}: it is too large to trace") from error
+            lacking = "memory" if isinstance(error, MemoryError) else "stack"
+            raise LimitError(f"{label}: the host has not enough {lacking} for it") from error
         return results
 
     def _call(self, operator: Operator, node: Node, inputs: list[Value], frame: _Frame) -> Sequence[Value]:

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import numpy as np
 
 from texelrt.device.device import Device
@@ -10,6 +15,12 @@ from texelrt.glsl.errors import InputError, LimitError, TexelError
 from texelrt.glsl.kinds import DEVICE_RANGES, LONG, SENTINEL, UINT, ULONG, Array, DType, kind_of
 from texelrt.glsl.layout import NUMPY_TYPES, Layout
 from texelrt.glsl.tensor import Tensor
+from texelrt.glsl.tracing import Trace
+from texelrt.plan import Weight
+
+_THREADS = min(4, os.cpu_count() or 1)
+_LEAST_THREADED_BYTES = 2**18  # below this, packing is mostly Python, which threads only slow down
+_MOST_BYTES_AHEAD = 2**27
 
 
 def _narrowed(values: Array, error: type[TexelError], subject: str) -> Array:
@@ -40,6 +51,30 @@ def weight_texels(tensor: Tensor, layout: Layout) -> Array:
         values = np.where(values >= SENTINEL, hi, np.where(values <= -SENTINEL, lo, values) if lo else values)
     with np.errstate(over="ignore"):
         return layout.pack(_narrowed(values, LimitError, f"the constant of {tensor.origin or 'the model'}"))
+
+
+def packed_weights(weights: Sequence[Weight], host_bytes: int) -> Generator[Array, None, None]:
+    """The texels of each in turn. Threads rearrange the large ones, a bounded way ahead of their upload."""
+
+    def pack(at: int) -> Array:
+        with Trace(host_bytes=host_bytes).active():
+            return weight_texels(weights[at].tensor, weights[at].layout)
+
+    sizes = [weight.layout.texels * weight.layout.texel_bytes for weight in weights]
+    waiting = deque(at for at, size in enumerate(sizes) if size >= _LEAST_THREADED_BYTES)
+    started: dict[int, Future[Array]] = {}
+    threads = ThreadPoolExecutor(_THREADS, "texelrt-weights")
+    try:
+        for at in range(len(weights)):
+            while waiting and (not started or sum(sizes[each] for each in (*started, waiting[0])) <= _MOST_BYTES_AHEAD):
+                ahead = waiting.popleft()
+                try:
+                    started[ahead] = threads.submit(pack, ahead)
+                except RuntimeError:  # no thread can be had, as once the main thread has ended
+                    waiting.clear()
+            yield started.pop(at).result() if at in started else pack(at)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def read_array(device: Device, flat: Flat, size: int, dtype: DType) -> Array:

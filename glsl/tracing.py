@@ -75,6 +75,13 @@ class Trace:
         if trips > self.loop_trips:
             raise LimitError(f"it would loop more than the limit of {self.loop_trips} times (loop_trips)")
 
+    def check_host_bytes(self, count: int, subject: str) -> None:
+        """Before NumPy builds something whose size the model chooses."""
+        if count > self.host_bytes:
+            raise LimitError(
+                f"{subject} would take {count:,} bytes, over the limit of {self.host_bytes:,} (host_bytes)"
+            )
+
     @contextmanager
     def holding(self, values: Callable[[], Any]) -> Iterator[None]:
         """Keep the tensors in `values()` on the device across reads; others may have to be computed again."""

@@ -20,11 +20,13 @@ from texelrt.glsl.expr import Expr
 from texelrt.glsl.kinds import INDEX, Array, integer_range, is_float
 from texelrt.glsl.reduce import reduce, total
 from texelrt.glsl.tensor import Tensor, apply, checked_shape, compute, constant
+from texelrt.glsl.tracing import current
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axes_in, require
 from texelrt.ops.reductions import retyped, widened
 from texelrt.ops.registry import Host, Ints, operator
 
+_TABLE_BYTES_PER_POSITION = 64  # with what NumPy makes on the way
 _CROP = "tf_crop_and_resize"
 _refuses = refuses_other_than(
     mode=("nearest", "linear", "bilinear", "cubic"),
@@ -216,6 +218,7 @@ def resize(
     shape = checked_shape([lengths.get(axis, size) for axis, size in enumerate(x.shape)])
     if 0 in shape:
         return views.full(shape, 0, x.dtype)
+    current().check_host_bytes(_TABLE_BYTES_PER_POSITION * max(lengths.values(), default=0), "its tables")
     kind = _Filter(mode == "cubic", cubic_coeff_a, bool(antialias), bool(exclude_outside))
     y, crops = x, []
     # Shrinking first keeps the tensors in between small.

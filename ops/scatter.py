@@ -20,6 +20,7 @@ from texelrt.glsl.index import flatten
 from texelrt.glsl.kinds import INDEX, INT, UINT, is_float, kind_of
 from texelrt.glsl.reduce import Combine, neutral, over
 from texelrt.glsl.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.tracing import current
 from texelrt.glsl.views import replace
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, moves_elements, require
@@ -100,6 +101,7 @@ def _by_sorting(places: Tensor, extent: int, updates: Tensor, combine: Combine |
 
 def _sorted_on_host(places: Tensor, extent: int) -> tuple[Tensor, Tensor, int]:
     """The order of the updates, where in it each place's last one is, and the most that one place gets."""
+    current().check_host_bytes(32 * (places.shape[0] * extent + places.size), "its tables")  # four int64 arrays
     keys = places.numpy()
     lines = len(keys)
     numbered = keys + np.arange(lines)[:, None] * (extent + 1)

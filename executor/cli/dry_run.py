@@ -68,9 +68,8 @@ def _plan_by_running(
     if backend == "compute" and not device.info.compute:
         raise DeviceError(f"this model must run to be planned, and {device.info.name} has no compute shaders")
     runtime = Runtime(model, device, device.targets[backend], Limits())
-    with device:
-        try:
-            outputs = runtime.run(feeds, names)
-            return [step for segment in runtime.segments() for step in segment.steps], outputs
-        finally:
-            runtime.release()
+    try:
+        outputs = device.call(runtime.run, feeds, names)
+        return [step for segment in runtime.segments() for step in segment.steps], outputs
+    finally:
+        device.call(runtime.release)

@@ -132,7 +132,8 @@ def _deep_png(image: Any, file: IO[bytes]) -> NDArray[np.float32]:
 def _is_deep_colour(image: Any) -> bool:
     if image.format == "TIFF":
         return len(image.getbands()) > 1 and max(image.tag_v2.get(_BITS_PER_SAMPLE, (8,))) > 8
-    return image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] != "raw" and image.tile[0][3][-1] > 255
+    scaled = image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] != "raw"
+    return bool(scaled and image.tile[0][3][-1] > 255)
 
 
 def _without_opaque_alpha(pixels: NDArray[np.float32]) -> NDArray[np.float32]:

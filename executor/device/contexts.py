@@ -30,7 +30,8 @@ class Binding(ABC):
         """Raises `DeviceError` if it cannot."""
 
     @abstractmethod
-    def leave(self) -> None: ...
+    def leave(self) -> None:
+        """It follows every `enter`, however far that got, and is called again if it is interrupted."""
 
     def can_enter(self) -> bool:
         return True
@@ -45,38 +46,44 @@ class EglBinding(Binding):
     def __init__(self, previous: current.Current | None) -> None:
         own = current.on_egl()
         assert own is not None
-        self._own, self._previous = own, previous
+        self._own, self._previous, self._inside = own, previous, True
 
     def enter(self) -> None:
         self._previous = current.on_egl()
+        self._inside = True
         if self._own.bind():
             return
         # EGL refuses while a GLX context is current, so only then is it worth looking for one.
-        window = self._previous = current.on_glx()
+        window = current.on_glx()
         if window is not None:
+            self._previous = window
             window.unbind()
             if self._own.bind():
                 return
-            window.bind()
         raise DeviceError("texelrt's OpenGL context could not be made current")
 
     def leave(self) -> None:
-        self._own.unbind()
-        if self._previous is not None:
-            self._previous.bind()
+        if self._inside:
+            self._own.unbind()
+            if self._previous is not None:
+                self._previous.bind()
+            self._inside = False
 
 
 class NativeBinding(Binding):
     """WGL and CGL, where moderngl does restore."""
 
     def __init__(self, context: moderngl.Context) -> None:
-        self._context = context.mglo
+        self._context, self._inside = context.mglo, True
 
     def enter(self) -> None:
+        self._inside = True
         self._context.__enter__()
 
     def leave(self) -> None:
-        self._context.__exit__(None, None, None)
+        if self._inside:
+            self._inside = False
+            self._context.__exit__(None, None, None)
 
 
 class BorrowedBinding(Binding):
@@ -93,11 +100,7 @@ class BorrowedBinding(Binding):
 
     def enter(self) -> None:
         self._check()
-        try:
-            self._state.save()
-        except BaseException:
-            self._state.restore()
-            raise
+        self._state.save()
 
     def leave(self) -> None:
         self._state.restore()

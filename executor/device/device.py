@@ -13,6 +13,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
+from typing import TypeVar, TypeVarTuple
 
 import moderngl
 
@@ -23,6 +24,14 @@ from texelrt.glsl.target import Backend, Target
 
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "software", "basic render", "gdi generic")
 _MOST_DEVICES = 64
+_FORKED = 'OpenGL does not survive a fork; start worker processes with the "spawn" method'
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+
+class OutOfMemoryError(DeviceError):
+    """The driver refused an allocation."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +45,14 @@ class DeviceInfo:
 
 
 class Device:
-    """`with device:` takes its lock and makes its context current. It nests."""
+    """It is entered for the length of a `call`: its lock is held and its context is current. Calls nest."""
 
     def __init__(self, index: int, context: moderngl.Context, binding: contexts.Binding) -> None:
         """`context` is current."""
         self.context, self.binding = context, binding
         self.gl = constants.Functions(context)
         self._lock = threading.RLock()
-        self._depth = 0
+        self._entered = False
         self._process = os.getpid()
         self._garbage: list[Callable[[], None]] = []
         name = context.info["GL_RENDERER"]
@@ -62,30 +71,65 @@ class Device:
     def backends(self) -> tuple[Backend, ...]:
         return ("fragment", "compute") if self.info.compute else ("fragment",)
 
-    def __enter__(self) -> Device:
+    def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Not a context manager, since Ctrl-C can strike as `__exit__` starts, and the lock would be held for ever."""
         if self._process != os.getpid():
-            raise DeviceError('OpenGL does not survive a fork; start worker processes with the "spawn" method')
-        self._lock.acquire()
-        try:
-            if self._depth == 0:
-                self.binding.enter()
-        except BaseException:
-            self._lock.release()
-            raise
-        self._depth += 1
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            while self._depth == 1 and self._garbage:
-                self._garbage.pop()()
-        finally:
-            self._depth -= 1
+            raise DeviceError(_FORKED)
+        with self._lock:
+            if self._entered:
+                return work(*arguments)
             try:
-                if self._depth == 0:
-                    self.binding.leave()
+                self._entered = True
+                self.binding.enter()
+                try:
+                    if self._garbage:
+                        self._release_garbage()
+                    result = work(*arguments)
+                    if self._garbage:
+                        self._release_garbage()
+                    return result
+                except BaseException as error:
+                    self._recover()
+                    if isinstance(error, moderngl.Error):
+                        raise DeviceError(f"{self.info.name} failed: {error}") from error
+                    raise
             finally:
+                try:
+                    self.binding.leave()
+                except BaseException:
+                    self.binding.leave()
+                    raise
+                finally:
+                    self._entered = False
+
+    def collect(self) -> None:
+        """Do what `release_later` was given, or leave it to the call in progress or the next. It never waits.
+
+        Waiting could deadlock: a collection may close a session while its thread holds any other lock.
+        """
+        if self._entered or self._process != os.getpid() or not self.binding.can_enter():
+            return
+        try:
+            if self._lock.acquire(blocking=False):
+                self.call(self._release_garbage)
+        finally:
+            try:  # noqa: SIM105 - Ctrl-C could strike in `suppress`
                 self._lock.release()
+            except RuntimeError:  # another thread has it
+                pass
+
+    def _release_garbage(self) -> None:
+        while self._garbage:
+            self._garbage.pop()()
+
+    def _recover(self) -> None:
+        """Work that stopped halfway may have left bindings and errors that the next would trip over."""
+        gl = self.gl
+        gl.BindBuffer(constants.PIXEL_PACK_BUFFER, 0)
+        gl.BindBuffer(constants.PIXEL_UNPACK_BUFFER, 0)
+        gl.BindFramebuffer(constants.FRAMEBUFFER, 0)
+        gl.take_error()
+        self._release_garbage()
 
     def release_later(self, release: Callable[[], None]) -> None:
         """For finalizers, which may run on any thread and in the middle of anything."""
@@ -94,8 +138,11 @@ class Device:
     def check(self, doing: str) -> None:
         """GL reports errors only when asked."""
         code = self.gl.take_error()
+        if code == constants.OUT_OF_MEMORY:
+            raise OutOfMemoryError(f"{self.info.name} failed while {doing}: it is out of memory")
         if code:
-            cause = "it is out of memory" if code == constants.OUT_OF_MEMORY else f"OpenGL error {code:#x}"
+            lost = "its context was lost, so the process must be restarted"
+            cause = lost if code == constants.CONTEXT_LOST else f"OpenGL error {code:#x}"
             raise DeviceError(f"{self.info.name} failed while {doing}: {cause}")
 
     def _target(self, backend: Backend) -> Target:
@@ -137,14 +184,14 @@ class _Devices:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._opened: list[Device] = []
-        self._positions = iter(range(_MOST_DEVICES))
+        self._position = 0  # it moves on only once a device has opened or failed, so Ctrl-C skips none
         self._process: int | None = None
         self.failures: list[str] = []
 
     def __iter__(self) -> Iterator[Device]:
         for index in count():
             if self._process not in (None, os.getpid()):
-                raise DeviceError('OpenGL does not survive a fork; start worker processes with the "spawn" method')
+                raise DeviceError(_FORKED)
             with self._lock:
                 if index == len(self._opened) and not self._open_next():
                     return
@@ -158,20 +205,22 @@ class _Devices:
 
     def _open_next(self) -> bool:
         self._process = os.getpid()
-        for position in self._positions:
+        while self._position < _MOST_DEVICES:
             try:
-                context, binding = contexts.create(position)
+                context, binding = contexts.create(self._position)
             except IndexError:
                 break
             except Exception as error:  # glcontext raises nothing more specific
                 self.failures.append(str(error))
+                self._position += 1
                 continue
             try:
-                self._opened.append(Device(len(self._opened), context, binding))
+                self._opened += [Device(len(self._opened), context, binding)]
+                self._position += 1
             finally:
                 binding.leave()
             return True
-        self._positions = iter(())
+        self._position = _MOST_DEVICES
         return False
 
 
@@ -198,7 +247,12 @@ def starting_driver() -> Iterator[None]:
 
 
 def open_device(index: int | None) -> Device:
-    """By default the first that is hardware."""
+    """By default the one that $TEXELRT_DEVICE names, or else the first that is hardware."""
+    named = os.environ.get("TEXELRT_DEVICE", "").strip() if index is None else ""
+    if named:
+        if not named.isdecimal():
+            raise InputError(f"TEXELRT_DEVICE must be an index from `texelrt devices`, not {named!r}")
+        index = int(named)
     seen = []
     for device in _devices:
         if device.info.index == index or (index is None and not device.info.software):
@@ -208,7 +262,8 @@ def open_device(index: int | None) -> Device:
         cause = f" ({_devices.failures[0]})" if _devices.failures else ""
         raise DeviceError(f"no OpenGL 3.3 driver opened{cause}. {contexts.INSTALL_ADVICE}")
     if index is not None:
-        raise InputError(f"there is no device {index}; texelrt.devices() lists {len(seen)}")
+        source = " (from TEXELRT_DEVICE)" if named else ""
+        raise InputError(f"there is no device {index!r}{source}; texelrt.devices() lists {len(seen)}")
     _warn_of_software(seen[0].info.name)
     return seen[0]
 
@@ -226,8 +281,8 @@ def borrow_device(context: object) -> Device:
         if context.version_code < 330:
             raise DeviceError(f"texelrt needs OpenGL 3.3, and the context has {context.version_code / 100:.1f}")
         binding = contexts.BorrowedBinding(context)
-        binding.enter()
         try:
+            binding.enter()
             _borrowed[context] = Device(-1, context, binding)
         finally:
             binding.leave()

@@ -70,7 +70,8 @@ class HostState:
         self._needs = Needs()
         self._undo: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
         self._saved_units: set[int] = set()
-        self._program = self._error = 0
+        self._program: int | None = None  # None outside `save` and `restore`
+        self._error = 0
         self._draw_buffers = gl.integer(_MAX_DRAW_BUFFERS)
         self._viewports = gl.integer(_MAX_VIEWPORTS) if self._version >= 410 else 0
         self._compatible = bool(gl.integer(_PROFILE_MASK) & _COMPATIBILITY)
@@ -103,15 +104,20 @@ class HostState:
         self._extend(before, self._needs)
 
     def restore(self) -> None:
+        """If it is interrupted, calling it again does the rest."""
         gl = self._gl
+        if self._program is None:
+            return
         while self._undo:
-            function, arguments = self._undo.pop()
+            function, arguments = self._undo[-1]
             function(*arguments)
+            del self._undo[-1]
         # A program that was deleted while in use is gone once another has been used.
         gl.UseProgram(self._program if gl.IsProgram(self._program) else 0)
         gl.take_error()
         if self._error:
             self._raise_flag(self._error)
+        self._program = None
 
     def _set(self, setter: Callable[..., Any], parameter: int, value: int) -> None:
         found = self._gl.integer(parameter)

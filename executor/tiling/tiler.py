@@ -112,8 +112,7 @@ class _Search:
             if budget is None:
                 return size
             try:
-                with self._session._device:
-                    weights, rest = footprint(self._session._open_runtime(), self.feeds_for(size), self._names)
+                weights, rest = self._session._call(footprint, self.feeds_for(size), self._names)
             except LimitError:
                 if is_least:
                     raise
