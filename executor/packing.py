@@ -12,6 +12,7 @@ from texelrt.glsl.index import steps_by_one
 from texelrt.glsl.layout import Layout, Reordered
 from texelrt.glsl.target import Target
 from texelrt.glsl.tensor import Read, Tensor, ancestors, axes_of
+from texelrt.half_range import may_overflow
 from texelrt.reordering import axis_at_destination
 from texelrt.scheduler import Group, copy_of
 
@@ -97,7 +98,9 @@ class Packing:
                     copies[tensor] = self._convert(tensor, along, inlined, half)
         if not inlined.isdisjoint(copies):
             members = _inlined_in(root, inlined - copies.keys())
-        half = half and not group.flat
+        half = half and self.target.half and not group.flat
+        if half and not self._wanted.get(root, (axis, False))[1]:  # an operand of another kernel is a half anyway
+            half = not may_overflow(root, anchor, inlined)
         if group.reordering is None:
             self._lay_out(root, axis, half)
         else:
