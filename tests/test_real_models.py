@@ -65,9 +65,9 @@ def test_resnet_matches_with_no_host_nodes_and_nothing_new_on_a_second_run(name,
 
 
 @pytest.mark.skipif(not real_inputs.SHARED_DATA.is_dir(), reason="the photos in ../shared/data are absent")
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_resnet_labels_the_photos(name, backend):
-    with open_session(name, backend) as session:
+@pytest.mark.parametrize(("name", "precision"), [("resnet18", "fp32"), ("resnet50", "fp32"), ("resnet50", "fp16")])
+def test_resnet_labels_the_photos(name, precision, backend):
+    with texelrt.InferenceSession(real_models.path_of(name), backend=backend, precision=precision) as session:
         (logits,) = session.run(None, real_models.feeds_for(name))
     assert real_inputs.imagenet_labels(logits) == list(real_inputs.PHOTO_LABELS.values())
 
