@@ -35,6 +35,10 @@ def evaluate(root: tensors.Tensor, feeds: Mapping[str, Array] | None = None) -> 
             continue
         if tensor.constant and tensor.size * tensor.dtype.itemsize > current().host_bytes:
             raise LimitError(f"{tensor.origin}: a constant of shape {list(tensor.shape)} passes the limit host_bytes")
+        if tensor.reduces and tensor.constant:
+            steps = tensor.size * max((read.times for read in tensor.reads), default=1)
+            if steps > current().host_bytes:
+                raise LimitError(f"{tensor.origin}: folding it takes {steps:,} steps, more than the limit host_bytes")
         with np.errstate(all="ignore"):
             values[tensor] = _Evaluator(tensor, values).result()
         if tensor.constant and tensor.size <= _KEPT_ELEMENTS:

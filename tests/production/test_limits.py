@@ -49,6 +49,7 @@ def growing(body, sizes, outputs="float[] y"):
             {"host_bytes": 10**8, "device_bytes": 10**6},
             "_bytes",
         ),
+        (growing("c = ConstantOfShape(s) e = EyeLike(c) y = MatMul(e, e)", [500, 500]), {"host_bytes": 10**7}, "steps"),
         (growing("a = Neg(x) b = Exp(a) y = Neg(b)", [1]), {"nodes": 2}, "nodes"),
     ],
 )
