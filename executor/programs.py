@@ -21,6 +21,7 @@ _WORTH_A_LITERAL = re.compile(
 )
 
 Template = tuple[str, ...]
+NumberInUse = tuple[str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +47,8 @@ class ProgramCache:
     _variants: dict[Template, list[_Variant]] = field(default_factory=dict)
     _recent: dict[_Variant, None] = field(default_factory=dict)  # the general ones, the last used last
     _exact: dict[Source, _Variant] = field(default_factory=dict)
-    _first_numbers: dict[str, set[tuple[str, int]]] = field(
-        default_factory=dict
-    )  # of the first trace that reached each site
-    _new_sites: dict[str, set[tuple[str, int]]] = field(default_factory=dict)
+    _first_numbers: dict[str, set[NumberInUse]] = field(default_factory=dict)  # of the first trace at each site
+    _new_sites: dict[str, set[NumberInUse]] = field(default_factory=dict)
     _latest: dict[tuple[str, Template], _Variant] = field(default_factory=dict)
 
     def begin_trace(self) -> None:
@@ -57,7 +56,7 @@ class ProgramCache:
         self._new_sites = {}
 
     def varies(self, site: str) -> bool:
-        """Whether an earlier trace rendered something else at `site`."""
+        """Whether an earlier trace reached `site`, so that a new source there means that its sizes change."""
         return site in self._first_numbers
 
     def note(self, source: Source, site: str) -> None:
@@ -117,6 +116,6 @@ class ProgramCache:
         return variant
 
 
-def _in_context(source: Source) -> list[tuple[str, int]]:
+def _in_context(source: Source) -> list[NumberInUse]:
     """Each number with a hint of its use, so that a loop's new bound is not mistaken for some old divisor."""
     return [(text[-3:] if text[-1] == "i" else "", number) for text, number in zip(source.template, source.numbers)]

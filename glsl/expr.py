@@ -18,9 +18,14 @@ class Expr:
     const   `value` is the number
     var     `value` is (name, extent); a loop variable's name is its nesting level
     linear  an index: `value` is (coefficients of `args`, constant)
+    quotient, remainder  of the index `args[0]` by the positive number `value`, rounded down
+    select  `args[1]` if `args[0]`, and otherwise `args[2]`
     load    `value` is a tensor and `args` are its indices
     reduce  `value` combines `args[1]` over the loop variable `args[0]`
     cast    `args[0]` in this node's kind
+    parameter  `value` is a name in a kernel's template
+    operand  in attention's score: a load of the kernel's input number `value`
+    clamp_offset  after lowering: `args[0]`, kept within 0..`args[1]`
     fetch   after lowering: the texel at offset `args[0]` of input number `value`
     lane    after lowering: component `args[1]` of the texel `args[0]`
     products  after lowering: `args[0] * args[1] + args[2] * args[3] + ...`

@@ -1,7 +1,7 @@
 """ResNet-18 and ResNet-50 as ONNX graphs, from weights named as timm and torchvision name them.
 
 The graphs take `image`, float32 [batch, 3, 224, 224] normalised by MEAN and STD, and give `logits`.
-BatchNormalization stays in the graph: folding it is the runtime's job.
+BatchNormalization stays in the graph: the runtime fuses it into the convolution before it.
 """
 
 import os
