@@ -1,0 +1,128 @@
+"""Memory stays flat after warm-up, and costs grow no faster than the work. Each measures in a process of its own."""
+
+import ctypes
+import gc
+import json
+import sys
+import tracemalloc
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+
+import pytest
+from gl_application import parse
+from harness import BACKENDS, normal
+from serving import check_run, dense_model, in_new_process
+
+import texelrt
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def held(device):
+    """Python's memory, the process's (which on a software renderer includes the device's), and OpenGL's objects."""
+
+    cached_function = type(lru_cache(int))
+
+    def count_objects():
+        is_a = ctypes.CFUNCTYPE(ctypes.c_ubyte, ctypes.c_uint)
+        tests = [
+            is_a(device.gl._load(f"glIs{kind}")) for kind in ("Texture", "Buffer", "Framebuffer", "Program", "Shader")
+        ]
+        return sum(test(name) for test in tests for name in range(1, 20_000))
+
+    for each in gc.get_objects():  # caches that have a bound of their own take longer to fill than a warm-up
+        if type(each) is cached_function and each.cache_info().maxsize:
+            each.cache_clear()
+    gc.collect()
+    objects = device.call(count_objects)
+    ctypes.CDLL(None).malloc_trim(0)
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+    return {"blocks": sys.getallocatedblocks(), "bytes": resident, "objects": objects}
+
+
+def measure(kind, backend, repeats):
+    """What is held after a warm-up, and after `repeats` more."""
+    session, numbers = texelrt.InferenceSession(dense_model(), backend=backend), count()
+    model = dense_model().SerializeToString()
+
+    def once(number):
+        if kind == "runs":
+            check_run(session, seed=number)
+        elif kind == "shapes":
+            check_run(session, rows=1000 + number * 389 % 997)  # each size once, in a scattered order
+        else:
+            check_run(texelrt.InferenceSession(model, backend=backend))
+
+    def after(times):
+        for _ in range(times):
+            once(next(numbers))
+        # Plans differ in size, and their cache empties by a quarter at a time, so end with it full of the same ones.
+        for rows in count(2000) if kind == "shapes" else ():
+            check_run(session, rows), check_run(session, 2040)  # the largest decides the size of the slots
+            if rows >= 2031 and len(session._runtime._plans) == 32:
+                break
+        return held(session._device) | {"device_bytes": session.stats().device_bytes}
+
+    print(json.dumps([after({"runs": 100, "shapes": min(repeats, 200), "sessions": 20}[kind]), after(repeats)]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "backend", "repeats"),
+    [
+        ("runs", "compute", 1000),
+        ("shapes", "compute", 50),
+        ("sessions", "compute", 30),
+        *[
+            pytest.param(kind, backend, repeats, marks=pytest.mark.large)
+            for kind, repeats in [("runs", 10_000), ("shapes", 500), ("sessions", 300)]
+            for backend in BACKENDS
+        ],
+    ],
+)
+def test_memory_is_flat_after_warm_up(kind, backend, repeats):
+    code = f"from runpy import run_path; run_path({__file__!r})['measure']({kind!r}, {backend!r}, {repeats})"
+    before, after = json.loads(in_new_process(code, timeout=900))
+    print(kind, backend, before, after)
+    assert after["device_bytes"] <= before["device_bytes"]
+    assert after["objects"] <= before["objects"] + 4 * (kind == "shapes")  # a new size can call for a new program
+    assert after["blocks"] - before["blocks"] < 1000
+    assert after["bytes"] - before["bytes"] < 4 * 2**20
+
+
+def costs(backend, layers, rows):
+    """Python calls stand for time, which a busy machine makes unsteady."""
+    body = " ".join(f"p{n} = MatMul(h{n}, w) h{n + 1} = Tanh(p{n})" for n in range(layers))
+    model = parse(f"(float[{rows}, 16] h0, float[16, 16] w) => (float[{rows}, 16] h{layers}) {{ {body} }}")
+    feeds, calls = {"h0": normal(rows, 16), "w": normal(16, 16)}, count()
+    tracemalloc.start()
+    sys.setprofile(lambda *_: next(calls))
+    try:
+        session = texelrt.InferenceSession(model, backend=backend)
+        session.run(None, feeds)
+        first = next(calls)
+        session.run(None, feeds)
+    finally:
+        sys.setprofile(None)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    stats = session.stats()
+    return {
+        "first run": first,
+        "replay": next(calls) - first,
+        "host": peak,
+        "device": stats.device_bytes,
+        "passes": stats.passes,
+        "programs": stats.programs_compiled,
+    }
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ten_times_the_nodes_or_the_batch_costs_at_most_ten_times_as_much(backend):
+    costs(backend, 2, 64)  # so that imports are not counted
+    usual, deep, wide = costs(backend, 20, 64), costs(backend, 200, 64), costs(backend, 20, 640)
+    print(usual, deep, wide)
+    for name, cost in usual.items():
+        assert deep[name] <= 10 * cost and wide[name] <= 10 * cost, name
+    assert (deep["programs"], deep["device"]) == (usual["programs"], usual["device"])
+    assert wide["replay"] <= 1.5 * usual["replay"]
