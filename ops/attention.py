@@ -16,17 +16,23 @@ from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 from texelrt.ops.softmax import softmax
 
-_SWAP = (0, 2, 1, 3)  # heads with positions
+SWAP = (0, 2, 1, 3)  # heads with positions
 
 
-def _in_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
+def in_heads(x: Tensor, heads: int | None, name: str = "an input") -> Tensor:
     """[batch, heads, positions, size]"""
     if x.rank == 4:
         require(heads in (None, x.shape[1]), f"{name} has {x.shape[1]} heads, not {heads}")
         return x
     if x.rank != 3 or heads is None or heads < 1 or x.shape[2] % heads:
         raise ValueError(f"{name} of shape {list(x.shape)} does not divide into {heads} heads")
-    return views.transpose(views.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), _SWAP)
+    return views.transpose(views.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), SWAP)
+
+
+def joined_heads(x: Tensor) -> Tensor:
+    """[batch, positions, heads * size]"""
+    batch, heads, length, size = x.shape
+    return views.reshape(views.transpose(x, SWAP), (batch, length, heads * size))
 
 
 def _repeated(x: Tensor, heads: int) -> Tensor:
@@ -63,11 +69,11 @@ def attention(
     require(past_key is None or nonpad_kv_seqlen is None, "nonpad_kv_seqlen does not go with past_key")
     require(min(left_window_size, right_window_size) >= -1, "a window size must be -1 or more")
     require(0 <= qk_matmul_output_mode <= 3, f"qk_matmul_output_mode {qk_matmul_output_mode} is not from 0 to 3")
-    queries = _in_heads("Q", q, q_num_heads)
-    keys, values = _in_heads("K", k, kv_num_heads), _in_heads("V", v, kv_num_heads)
+    queries = in_heads(q, q_num_heads, "Q")
+    keys, values = in_heads(k, kv_num_heads, "K"), in_heads(v, kv_num_heads, "V")
     if past_key is not None and past_value is not None:
         keys, values = views.concat([past_key, keys], 2), views.concat([past_value, values], 2)
-    batch, heads, length, size = queries.shape
+    batch, heads, _, size = queries.shape
     require(
         keys.shape[:3] == values.shape[:3] and keys.shape[0] == batch and keys.shape[1] and heads % keys.shape[1] == 0,
         f"Q, K and V of shapes {list(queries.shape)}, {list(keys.shape)} and {list(values.shape)} do not fit",
@@ -82,8 +88,7 @@ def attention(
     masked = mask.applied(capped)
     weights = softmax(masked)
     y = mask.zero_empty_rows(linalg.matmul(weights, _repeated(values, heads)))
-    if q.rank == 3:
-        y = views.reshape(views.transpose(y, _SWAP), (batch, length, heads * y.shape[3]))
+    y = joined_heads(y) if q.rank == 3 else y
     return y, keys, values, (scaled, capped, masked, mask.zero_empty_rows(weights))[qk_matmul_output_mode]
 
 

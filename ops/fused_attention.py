@@ -15,14 +15,12 @@ from texelrt.glsl.expr import Expr
 from texelrt.glsl.faults import check_range
 from texelrt.glsl.kinds import INDEX
 from texelrt.glsl.tensor import Tensor, broadcast_shapes, compute
-from texelrt.ops.attention import attention
+from texelrt.ops.attention import SWAP, attention, in_heads, joined_heads
 from texelrt.ops.common import require
 from texelrt.ops.gather import gather
 from texelrt.ops.quantized_products import matmul_integer_to_float
 from texelrt.ops.registry import MICROSOFT, Int, Ints, operator
 from texelrt.ops.sequences import item
-
-_SWAP = (0, 2, 1, 3)  # heads with positions
 
 
 def _refusing(*names: str) -> Callable[[Mapping[str, Any]], str | None]:
@@ -30,17 +28,6 @@ def _refusing(*names: str) -> Callable[[Mapping[str, Any]], str | None]:
         return next((f"its attribute {name!r} must be 0" for name in names if attributes.get(name, 0) > 0), None)
 
     return reason
-
-
-def _in_heads(x: Tensor, heads: int) -> Tensor:
-    """[batch, positions, heads * size] as [batch, heads, positions, size]."""
-    require(x.rank == 3 and heads > 0, f"the shape {list(x.shape)} does not divide into {heads} heads")
-    return views.transpose(views.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), _SWAP)
-
-
-def _joined(x: Tensor) -> Tensor:
-    batch, heads, length, size = x.shape
-    return views.reshape(views.transpose(x, _SWAP), (batch, length, heads * size))
 
 
 def _split(x: Tensor, sizes: Ints) -> list[Tensor]:
@@ -83,11 +70,11 @@ def _attend(
     y, keys, values, scores = attention(
         q, k, v, bias, past_key, past_value, is_causal=causal, qk_matmul_output_mode=2, scale=scale or None
     )
-    return _joined(y), keys, values, scores
+    return joined_heads(y), keys, values, scores
 
 
 def _self_attention(projected: Tensor, sizes: Ints, heads: int, past: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
-    parts = [_in_heads(part, heads) for part in _split(projected, sizes or (projected.shape[-1] // 3,) * 3)]
+    parts = [in_heads(part, heads) for part in _split(projected, sizes or (projected.shape[-1] // 3,) * 3)]
     y, keys, values, _ = _attend(parts, [past and item(past, 0, at) for at in range(2)], *rest)
     return (y, views.stack([keys, values], 0)) if keys.shape == values.shape else (y,)
 
@@ -162,9 +149,9 @@ def multi_head_attention(
     heads = []
     for x in filter(None, (query, key, value)):
         if x.rank == 5:  # several of them, packed as [batch, positions, heads, part, size]
-            heads += [views.transpose(item(x, 3, part), _SWAP) for part in range(x.shape[3])]
+            heads += [views.transpose(item(x, 3, part), SWAP) for part in range(x.shape[3])]
         else:
-            heads.append(x if x.rank == 4 else _in_heads(x, num_heads))
+            heads.append(x if x.rank == 4 else in_heads(x, num_heads))
     require(len(heads) == 3, "it needs queries, keys and values")
     if bias is not None:
         cached = key is not None and key.rank == 4  # such keys and values have had their bias
@@ -205,12 +192,12 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,  # onnxruntime does not apply it
 ) -> Tensor:
-    heads = x if x.rank == 4 else _in_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
+    heads = x if x.rank == 4 else in_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
     if positions.size == 1:  # where the sequence starts
         start = positions[(0,) * positions.rank]
         positions = compute((1, heads.shape[2]), positions.dtype, lambda _, at: start + at)
     y = _rotated(heads, positions, cos, sin, interleaved, rotary_embedding_dim)
-    return y if x.rank == 4 else _joined(y)
+    return y if x.rank == 4 else joined_heads(y)
 
 
 @operator("GroupQueryAttention", domain=MICROSOFT, refuses=_refusing("smooth_softmax", "qk_output"))
@@ -243,7 +230,7 @@ def group_query_attention(
     counts = (num_heads, kv_num_heads, kv_num_heads)
     if key is None or value is None:
         query, key, value = _split(query, tuple(count * query.shape[-1] // sum(counts) for count in counts))
-    q, k, v = map(_in_heads, (query, key, value), counts)
+    q, k, v = map(in_heads, (query, key, value), counts)
     batch, _, length, _ = q.shape
     capacity = max(total, 0 if past_key is None else past_key.shape[2])
     ends = views.reshape(last_positions, (batch,))
@@ -279,4 +266,4 @@ def group_query_attention(
         require(fits, f"an attention bias of shape {list(bias.shape)} does not fit")
     keys, values = cached(past_key, k), cached(past_value, v)
     mask = compute((batch, 1 if bias is None else bias.shape[1], length, capacity), np.float32, visibility)
-    return _joined(attention(q, keys, values, mask, scale=scale or None, softcap=softcap)[0]), keys, values
+    return joined_heads(attention(q, keys, values, mask, scale=scale or None, softcap=softcap)[0]), keys, values
