@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from texelrt.glsl import faults, linalg, views
 from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import is_float
-from texelrt.glsl.tensor import Tensor, apply, compute
+from texelrt.glsl.kinds import INDEX, is_float
+from texelrt.glsl.tensor import Tensor, apply, compute, constant
 from texelrt.ops.bit_packing import regroup_bits
+from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.gather import gather
 from texelrt.ops.quantize import spread
 from texelrt.ops.registry import MICROSOFT, operator
+
+# What the sixteen codes of bitsandbytes stand for: a float of four bits, and the quantiles of a normal distribution.
+_FP4 = [sign * twelfths / 12 for sign in (1, -1) for twelfths in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
 
 
 def _prepacked(attributes: Mapping[str, Any]) -> str | None:
@@ -59,6 +69,33 @@ def matmul_nbits(
 
         y = linalg.matmul(a, compute((K, N), a.dtype, weight))
     return y if bias is None else y + views.reshape(bias, (N,))
+
+
+@operator("MatMulBnb4", domain=MICROSOFT, refuses=refuses_other_than(quant_type=(0, 1)))
+def matmul_bitsandbytes(
+    a: Tensor,
+    b: Tensor,
+    absmax: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,  # only stops a kernel from caching
+    transB: int = 1,
+) -> Tensor:
+    """Blocks run on across the rows of the [N, K] weights, and a byte's high half comes first."""
+    fits = block_size > 0 and b.size == -(-N * K // 2) and absmax.size == -(-N * K // block_size)
+    require(fits, f"{b.size} bytes and {absmax.size} scales are not {N} by {K} weights in blocks of {block_size}")
+    pairs, scales = views.reshape(b, (b.size,)), views.reshape(absmax, (absmax.size,))
+    levels = constant(_NF4 if quant_type else _FP4, np.float32)
+
+    def weight(n: Expr, k: Expr) -> Expr:
+        at = n * K + k
+        return levels[(pairs[at // 2].to(INDEX) >> (4 - at % 2 * 4)) & 15] * scales[at // block_size]
+
+    weights = compute((N, K), a.dtype, weight)
+    return linalg.matmul(a, views.move_axis(weights, 1, 0) if transB else weights)
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)

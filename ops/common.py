@@ -12,7 +12,7 @@ import onnx
 from texelrt.glsl.kinds import Array, DType
 from texelrt.glsl.tensor import Tensor, constant
 from texelrt.glsl.tracing import current
-from texelrt.glsl.views import reshape
+from texelrt.glsl.views import move_axis, reshape
 from texelrt.ops.registry import Function, operator
 
 
@@ -42,6 +42,14 @@ def element_type(code: int) -> DType:
 def scalar(x: Tensor, name: str) -> Tensor:
     require(x.size == 1, f"{name} must be one number, not a tensor of shape {list(x.shape)}")
     return reshape(x, ())
+
+
+def in_layout(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
+    """Applies a function that wants channels on axis 1 to images that may have them last."""
+    if not channels_last:
+        return function(x)
+    require(x.rank >= 2, f"a tensor of shape {list(x.shape)} has no channels")
+    return move_axis(function(move_axis(x, x.rank - 1, 1)), 1, x.rank - 1)
 
 
 def on_host(function: Callable[..., Array], *inputs: Tensor) -> Tensor:

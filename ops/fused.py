@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from texelrt.glsl import linalg, views
-from texelrt.glsl.algebra import call, clamp
+from texelrt.glsl.algebra import clamp
 from texelrt.glsl.faults import check_range
 from texelrt.glsl.reduce import total
 from texelrt.glsl.tensor import Tensor, apply, compute
 from texelrt.ops.activations import gelu, swish
-from texelrt.ops.common import axis_of, require
+from texelrt.ops.common import require
 from texelrt.ops.conv import conv
+from texelrt.ops.experimental import scaled_tanh
 from texelrt.ops.gather import gather
 from texelrt.ops.linear import gemm
-from texelrt.ops.normalization import layer_normalization
-from texelrt.ops.recurrent import activation_functions
-from texelrt.ops.reductions import mean, widened
+from texelrt.ops.normalization import layer_normalization, simplified_layer_normalization
 from texelrt.ops.registry import MICROSOFT, Ints, find, operator
 
 _NEWEST_OPSET = 1000
@@ -42,9 +41,7 @@ def _activated(x: Tensor, name: str, parameters: Sequence[float | None]) -> Tens
     if name in ("Clip", "ScaledTanh"):
         given = [value for value in parameters if value is not None]
         require(len(given) == 2, f"the activation {name} needs two parameters")
-        if name == "Clip":
-            return apply(clamp, x, *given)
-        return apply(activation_functions([name], given[:1], given[1:])[0], x)
+        return apply(clamp, x, *given) if name == "Clip" else scaled_tanh(x, alpha=given[0], beta=given[1])
     activation = find("", name, _NEWEST_OPSET)
     if activation is None:
         return x
@@ -133,19 +130,14 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return gelu(x if bias is None else x + bias, approximate="tanh")
 
 
+@operator("GemmFastGelu", domain=MICROSOFT)
+def gemm_fast_gelu(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fast_gelu(linalg.matmul(x, w), bias)
+
+
 @operator("QuickGelu", domain=MICROSOFT)
 def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return swish(x, alpha=alpha)
-
-
-@operator("SimplifiedLayerNormalization")
-def simplified_layer_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> tuple[Tensor, Tensor]:
-    values = widened(x)
-    square = mean(values * values, range(axis_of(axis, x.rank), x.rank))
-    inverse = apply(lambda value: 1.0 / call("sqrt", value + epsilon), square)
-    return apply(lambda value, factor: value * factor, values * inverse, scale, dtype=scale.dtype), inverse
 
 
 def _with_skip(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:

@@ -134,13 +134,20 @@ def layer_normalization(
     return _affine(centred * inverse, scale, bias, x.dtype), retyped(average, stash), retyped(inverse, stash)
 
 
+@operator("SimplifiedLayerNormalization")  # onnxruntime's, though it is in the default domain
+def simplified_layer_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, Tensor]:
+    values = widened(x)
+    inverse = _inverse_deviation(mean(values * values, range(axis_of(axis, x.rank), x.rank)), epsilon)
+    return _affine(values * inverse, scale, None, scale.dtype), inverse
+
+
 @operator("RMSNormalization", 23)
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    values = widened(x)
-    square = mean(values * values, range(axis_of(axis, x.rank), x.rank))
-    return _affine(values * _inverse_deviation(square, epsilon), scale, None, scale.dtype)
+    return simplified_layer_normalization(x, scale, axis=axis, epsilon=epsilon)[0]
 
 
 @operator("MeanVarianceNormalization", 9)

@@ -8,7 +8,8 @@ from texelrt.glsl import views
 from texelrt.glsl.algebra import select
 from texelrt.glsl.tensor import Tensor, apply
 from texelrt.ops import activations, pooling
-from texelrt.ops.common import axis_of, require, scalar
+from texelrt.ops.common import axis_of, in_layout, require, scalar
+from texelrt.ops.fused import embed_layer_normalization
 from texelrt.ops.quantize import dequantize_linear, quantize_linear
 from texelrt.ops.registry import MICROSOFT, Ints, operator
 from texelrt.ops.softmax import softmax
@@ -85,16 +86,11 @@ def concat(y_scale: Tensor, y_zero: Tensor, *inputs: Tensor, axis: int) -> Tenso
     return _quantized(views.concat(parts, axis_of(axis, parts[0].rank)), y_scale, y_zero, inputs[0])
 
 
-def _pooled(pool: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
-    last = x.rank - 1
-    return views.move_axis(pool(views.move_axis(x, last, 1)), 1, last) if channels_last else pool(x)
-
-
 @operator("QLinearGlobalAveragePool", domain=MICROSOFT)
 def global_average_pool(
     x: Tensor, scale: Tensor, zero: Tensor, y_scale: Tensor, y_zero: Tensor, *, channels_last: int = 0
 ) -> Tensor:
-    return _quantized(_pooled(pooling.global_average_pool, _real(x, scale, zero), channels_last), y_scale, y_zero, x)
+    return _quantized(in_layout(pooling.global_average_pool, _real(x, scale, zero), channels_last), y_scale, y_zero, x)
 
 
 @operator("QLinearAveragePool", domain=MICROSOFT)
@@ -124,4 +120,61 @@ def average_pool(
             strides=strides,
         )
 
-    return _quantized(_pooled(pool, _real(x, scale, zero), channels_last), y_scale, y_zero, x)
+    return _quantized(in_layout(pool, _real(x, scale, zero), channels_last), y_scale, y_zero, x)
+
+
+@operator("NhwcMaxPool", domain=MICROSOFT)
+def channels_last_max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    """The greatest level needs no scale."""
+
+    def pool(image: Tensor) -> Tensor:
+        pooled = pooling.max_pool(
+            image,
+            kernel_shape=kernel_shape,
+            auto_pad=auto_pad,
+            ceil_mode=ceil_mode,
+            dilations=dilations,
+            pads=pads,
+            strides=strides,
+        )
+        return pooled if isinstance(pooled, Tensor) else pooled[0]
+
+    return in_layout(pool, x, channels_last=True)
+
+
+@operator("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_normalization(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    *parameters: Tensor | None,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """`parameters` are the scales of the five quantized inputs, and then their zero points. The result is real."""
+    require(len(parameters) == 10, "it needs five scales and five zero points")
+
+    def real(x: Tensor, at: int) -> Tensor:
+        scale = parameters[at]
+        if scale is None:
+            raise ValueError("a quantized input has no scale")
+        return _real(x, scale, parameters[at + 5])
+
+    tables = real(words, 0), real(positions, 1), segments and real(segments, 2)
+    return embed_layer_normalization(ids, segment_ids, *tables, real(gamma, 3), real(beta, 4), mask, epsilon=epsilon)[
+        :2
+    ]

@@ -10,7 +10,7 @@ from texelrt.glsl.algebra import clamp, maximum, minimum, select
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.tensor import Tensor, compute
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require, scalar
-from texelrt.ops.registry import Ints, operator
+from texelrt.ops.registry import MICROSOFT, Ints, operator
 
 
 def _span(start: int, end: int, step: int, extent: int) -> range:
@@ -21,6 +21,7 @@ def _span(start: int, end: int, step: int, extent: int) -> range:
     return range(min(max(start, 0), extent - 1), max(end, -1), step)
 
 
+@operator("DynamicSlice")  # its name until opset 10
 @operator("Slice")
 @moves_elements
 def sliced(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
@@ -111,6 +112,7 @@ def center_crop_pad(x: Tensor, shape: Ints, *, axes: tuple[int, ...] | None = No
     return views.pad(x, before, after)
 
 
+@operator("Trilu", domain=MICROSOFT)
 @operator("Trilu", 14)
 @moves_elements
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
