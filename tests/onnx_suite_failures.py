@@ -59,14 +59,6 @@ EXPECTED_FAILURES = [
     ),
     (
         UnsupportedError,
-        "TfIdfVectorizer is not implemented",
-        """tfidfvectorizer_tf_batch_onlybigrams_skip0 tfidfvectorizer_tf_batch_onlybigrams_skip5
-        tfidfvectorizer_tf_batch_uniandbigrams_skip5 tfidfvectorizer_tf_only_bigrams_skip0
-        tfidfvectorizer_tf_onlybigrams_levelempty tfidfvectorizer_tf_onlybigrams_skip5
-        tfidfvectorizer_tf_uniandbigrams_skip5""",
-    ),
-    (
-        UnsupportedError,
         "the label encoders and trees of ai.onnx.ml are not implemented",
         """ai_onnx_ml_label_encoder_string_int ai_onnx_ml_label_encoder_string_int_no_default
         ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping
