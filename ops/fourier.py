@@ -54,9 +54,11 @@ def _transform(x: Tensor, length: int, sign: int, bins: int) -> Tensor:
     if length <= _LONGEST_DIRECT:
         roots = _roots(np.outer(np.arange(samples), np.arange(bins)), length, sign)
         table = _table(np.stack([roots, roots * 1j][:parts], 1), x)
-        flat = linalg.matmul(
-            views.reshape(x, (rows, samples * parts)), views.reshape(table, (samples * parts, 2 * bins))
-        )
+        signal, table = views.reshape(x, (rows, samples * parts)), views.reshape(table, (samples * parts, 2 * bins))
+        if current().target.half:  # a constant on the right counts as a weight, and spectra do not fit 16 bits
+            flat = views.move_axis(linalg.matmul(views.move_axis(table, 1, 0), views.move_axis(signal, 1, 0)), 1, 0)
+        else:
+            flat = linalg.matmul(signal, table)
         return views.reshape(flat, (rows, bins, 2))
     checked_shape((rows, length, 2))
     if length * _TABLE_BYTES_PER_SAMPLE > current().host_bytes:

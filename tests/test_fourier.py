@@ -55,3 +55,8 @@ def test_mel_weights(bands, length, rate, low, high):
 def test_a_huge_length_is_refused_before_its_tables_are_built():
     with pytest.raises(texelrt.LimitError, match="DFT node"):
         check_node("DFT", [normal(1, 4, 1), np.array(2**29)], expected=[])
+
+
+def test_fp16_precision_keeps_a_spectrum_in_32_bits():
+    model, feeds = node_model("DFT", [normal(1, 64, 1) * 100 + 2000])
+    check_model(model, feeds, atol=0.1, precision="fp16")
