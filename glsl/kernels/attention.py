@@ -27,6 +27,7 @@ _TEAM, _TEAMS, _KEYS = 8, 16, 32
 _LONGEST_CHAIN = 6
 _MOST_MASKS = 2
 _MOST_TRIPS = 50_000
+_MOST_SOFTWARE_SCORES = 2**21  # beyond this, its barriers cost a software renderer far more than storing the scores
 _DOT = node("parameter", FLOAT, (), "dot_product")
 
 
@@ -180,6 +181,8 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
     ]
     # Few rows against many keys, as in decoding, would leave most of the device idle.
     if not fitting or len(inputs) > 3 + _MOST_MASKS or keys > 64 * rows or keys * (2 + quads(depth) // 8) > _MOST_TRIPS:
+        return None
+    if target.software and weights.size > _MOST_SOFTWARE_SCORES:
         return None
     if current().shapes_vary:
         fitting = fitting[:1]  # with 1 below, two programs at most
