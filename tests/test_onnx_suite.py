@@ -20,6 +20,7 @@ from texelrt.ops.registry import operators
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # the generators overflow on purpose
     CASES = {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
+    INT4_WRAPS = np.float32(-9).astype(ml_dtypes.int4) != 0
 
 FAILURES = {name: (error, reason) for error, reason, names in EXPECTED_FAILURES for name in names.split()}
 ON_HOST = {each.name for versions in operators().values() for each in versions if each.on_host}
@@ -69,7 +70,7 @@ def validator(tmp_path_factory):
 
 
 def marked(name):
-    if re.match(r"cast(like)?_FLOAT(16)?_to_U?INT[24]", name) and np.float32(-9).astype(ml_dtypes.int4) != 0:
+    if INT4_WRAPS and re.match(r"cast(like)?_FLOAT(16)?_to_U?INT[24]", name):
         reason = "the case casts out of range, which is undefined, and this ml_dtypes generates other values for it"
         return pytest.param(name, marks=pytest.mark.skip(reason=reason))
     if name not in FAILURES:
