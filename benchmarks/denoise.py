@@ -6,6 +6,7 @@ It times frames from texture to texture, and then a large image, from array to a
 import argparse
 import json
 import statistics
+import sys
 import time
 from typing import Any
 
@@ -91,6 +92,7 @@ def main(argv: list[str] | None = None) -> None:
             if arguments.only != "large":
                 with Denoiser(weights, **settings) as denoiser:
                     report["texture_to_texture"] = time_frames(context, denoiser, reference, arguments)
+                print(report["texture_to_texture"], file=sys.stderr)  # the next part is slow to compile
             if arguments.only != "frame":
                 with Denoiser(weights, memory_bytes=arguments.memory * 10**6, **settings) as denoiser:
                     report["tiled"] = time_tiles(denoiser, reference, arguments)
