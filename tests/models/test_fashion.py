@@ -3,6 +3,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import texelrt
 from texelrt.models import fashion
 
 needs_dataset = pytest.mark.skipif(not fashion.DATASET_FOLDER.is_dir(), reason="dataset-fashion-mnist is not installed")
@@ -20,6 +21,18 @@ def test_accuracy_on_the_whole_test_set(load, required):
     assert images.shape == (10_000, *fashion.IMAGE_SHAPE)
     predictions = np.concatenate([classify(load(), batch).argmax(1) for batch in np.split(images, 10)])
     assert np.mean(predictions == labels) >= required
+
+
+@needs_dataset
+@pytest.mark.parametrize("load", [fashion.mlp_bytes, fashion.cnn_bytes])
+@pytest.mark.parametrize("backend", ["fragment", "compute"])
+def test_every_test_image_gets_onnxruntimes_class(backend, load):
+    batches = np.split(fashion.read_dataset("test")[0], 20)
+    with texelrt.InferenceSession(load(), backend=backend) as session:
+        got = np.concatenate([session.run(None, {fashion.INPUT_NAME: batch})[0] for batch in batches])
+    expected = np.concatenate([classify(load(), batch) for batch in batches])
+    np.testing.assert_array_equal(got.argmax(1), expected.argmax(1))
+    np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("load", [fashion.mlp_bytes, fashion.cnn_bytes])
