@@ -24,7 +24,7 @@ from texelrt.limits import Limits
 from texelrt.loader import load_model
 from texelrt.models.builder import GraphBuilder
 from texelrt.plan import Program, Segment
-from texelrt.planner import Planner
+from texelrt.planner import Planner, without_collections
 from texelrt.recorder import described, tensors_in
 from texelrt.tracer import Constants, Tracer
 
@@ -60,6 +60,9 @@ class DrySession:
         self._plans: list[Segment] = []
 
     def plan(self, feeds: Feeds) -> Segment:
+        return without_collections(lambda: self._plan(feeds))
+
+    def _plan(self, feeds: Feeds) -> Segment:
         trace = Trace(target=self.planner.target, shapes_vary=bool(self._plans))
         self.planner.programs.begin_trace()
         with trace.active():

@@ -26,7 +26,8 @@ def measure(path: str) -> None:
     session.run(None, {"image": image})
     done, stats = perf_counter(), session.stats()
     print(
-        f"{done - opening:.2f} s (open {opened - opening:.2f}, first run {done - opened:.2f}; imports {imported - start:.2f}), "
+        f"{done - opening:.2f} s (open {opened - opening:.2f}, first run {done - opened:.2f}; "
+        f"imports {imported - start:.2f}), "
         f"{stats.programs_compiled} programs, {stats.passes} passes, "
         f"device memory {stats.device_bytes / os.path.getsize(path):.2f} times the model file"
     )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from texelrt.glsl import views
@@ -22,8 +24,24 @@ from texelrt.plan import Segment, Size, Slot, Step, Stored, Weight
 from texelrt.programs import ProgramCache
 from texelrt.scheduler import copy_of, schedule
 
+Planned = TypeVar("Planned")
+
 # Up to these sizes a shader is quicker to reach across the bus than the driver is to start a copy.
 _MAPPED_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**13, 2**18
+
+
+def without_collections(plan: Callable[[], Planned]) -> Planned:
+    """Planning makes many objects and few cycles, and a full collection in the middle can double its time.
+
+    Not a context manager, since Ctrl-C could strike as `__exit__` starts and leave the collector off.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        return plan()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def block_of(layout: Layout, piece: int, target: Target) -> tuple[str, Size]:

@@ -22,7 +22,7 @@ from texelrt.limits import Limits
 from texelrt.ops.registry import Value
 from texelrt.options import RunOptions
 from texelrt.plan import Segment
-from texelrt.planner import Planner
+from texelrt.planner import Planner, without_collections
 from texelrt.recorder import Recorder, described
 from texelrt.run import RANDOM_KEY, Destination, Run
 from texelrt.tracer import Constants, Tracer
@@ -117,7 +117,7 @@ class Runtime:
         if plan is not None:
             self._plans.move_to_end(key)
             results = run.replay(plan.start)
-        return self._trace(run, key, feeds, outputs) if results is None else results
+        return without_collections(lambda: self._trace(run, key, feeds, outputs)) if results is None else results
 
     def _describe(self, name: str, value: Any, values: dict[str, Any]) -> Hashable:
         """A feed's part of the shape key. Its tensors go into `values`."""

@@ -192,6 +192,7 @@ def test_ctrl_c_while_planning_compiling_and_growing(backend, samples):
                 with suppress(KeyboardInterrupt), at_point(point, interrupt):
                     session.run(None, {"x": x})
                 assert_left_free(session)
+                assert gc.isenabled()
                 check_run(session, rows=3, seed=2)
                 check_run(session, rows=40, seed=3)
 
