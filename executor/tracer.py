@@ -174,7 +174,7 @@ class Tracer:
         while arguments and not node.inputs[len(arguments) - 1]:
             arguments.pop()
         for position, annotation in operator.host_inputs.items():
-            if position < len(arguments) and arguments[position] is not None:
+            if annotation != "AlsoRead" and position < len(arguments) and arguments[position] is not None:
                 arguments[position] = _as_host_input(self.trace.read(arguments[position]), annotation)
         keywords = {name: self._attribute(value, frame) for name, value in node.attributes.items()}
         for name in IGNORED_ATTRIBUTES:

@@ -6,13 +6,13 @@ from math import ceil, isfinite
 
 import numpy as np
 
-from texelrt.glsl.expr import const
-from texelrt.glsl.kinds import is_float, kind_of
+from texelrt.glsl.kinds import is_float
 from texelrt.glsl.tensor import Tensor, compute, constant
+from texelrt.glsl.tracing import current
 from texelrt.glsl.views import expand
 from texelrt.ops.cast import converted
 from texelrt.ops.common import element_type, require, scalar
-from texelrt.ops.registry import Host, Ints, operator
+from texelrt.ops.registry import AlsoRead, Ints, operator
 
 
 @operator("Constant")
@@ -54,16 +54,20 @@ def size_of(x: Tensor) -> Tensor:
 
 
 @operator("Range", 11)
-def number_range(start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Tensor:
-    """Each element is a product, not a running sum, so `stash_type` has no error to lessen."""
+def number_range(start: AlsoRead, limit: AlsoRead, delta: AlsoRead, *, stash_type: int = 1) -> Tensor:
+    """The host reads the inputs only for the length.
+
+    Each element is a product, not a running sum, so `stash_type` has no error to lessen.
+    """
     require(start.size == limit.size == delta.size == 1, "start, limit and delta must each be one number")
     dtype = start.dtype
-    first, last, step = (float(x.item()) if is_float(dtype) else int(x.item()) for x in (start, limit, delta))
+    numbers = [current().read(x).item() for x in (start, limit, delta)]
+    first, last, step = (float(x) if is_float(dtype) else int(x) for x in numbers)
     require(step != 0, "delta must not be zero")
     require(isfinite((last - first) / step), f"the range from {first} to {last} by {step} has no length")
     count = ceil((last - first) / step) if is_float(dtype) else int(-((first - last) // step))
-    kind = kind_of(dtype)
-    return compute([max(count, 0)], dtype, lambda at: converted(at * const(step, kind) + const(first, kind), dtype))
+    offset, stride = scalar(start, "start"), scalar(delta, "delta")
+    return compute([max(count, 0)], dtype, lambda at: converted(at * stride[()] + offset[()], dtype))
 
 
 @operator("EyeLike", 9)

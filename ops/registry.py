@@ -26,6 +26,7 @@ from texelrt.glsl.kinds import Array, DType
 from texelrt.glsl.tensor import Tensor
 
 Host: TypeAlias = Array
+AlsoRead: TypeAlias = Tensor  # stays a tensor, and the operator reads its value too
 Ints: TypeAlias = tuple[int, ...]
 Int: TypeAlias = int
 Value: TypeAlias = "Tensor | list[Tensor] | None"
@@ -66,7 +67,9 @@ class Operator:
         """The positions of the inputs that it needs on the host, with their annotations."""
         positional = [each for each in self.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
         annotations = [str(each.annotation).removesuffix(" | None") for each in positional]
-        return {position: text for position, text in enumerate(annotations) if text in ("Host", "Ints", "Int")}
+        return {
+            position: text for position, text in enumerate(annotations) if text in ("Host", "Ints", "Int", "AlsoRead")
+        }
 
 
 _operators: dict[tuple[str, str], list[Operator]] = {}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check_model, check_node, graph_model, normal
+from harness import BACKENDS, Session, check_model, check_node, graph_model, node_model, normal
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
@@ -129,3 +129,11 @@ def test_examples(name, inputs, node):
 def test_invalid_operands_name_the_node(name, inputs, node, message):
     with pytest.raises(texelrt.TexelError, match=f"{name} node.*{message}"):
         check_node(name, inputs, expected=[], **node)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_range_from_a_fed_start_is_computed_in_a_shader(backend):
+    model, feeds = node_model("Range", [np.float32(0.5), np.float32(4), np.float32(1.5)], constant=[1, 2])
+    with Session(model, backend) as session:
+        assert session.run(None, feeds)[0].tolist() == [0.5, 2, 3.5]
+        assert (session.stats().passes, session.stats().host_nodes) == (1, [])
