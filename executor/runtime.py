@@ -53,7 +53,7 @@ class Runtime:
         self.last_host_nodes: list[str] = []
         self._constants = Constants()
         self._plans: OrderedDict[Hashable, _Plan] = OrderedDict()
-        self._first_shapes: Hashable = None
+        self._first_shapes: dict[str, object] = {}
         self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
         self._warned_of_doubles = False
 
@@ -135,8 +135,10 @@ class Runtime:
         self, run: Run, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
     ) -> list[Any]:
         limits, plan = self.limits, self._plans.get(key)
-        self._first_shapes = self._first_shapes or key[0]
-        shapes_vary = key[0] != self._first_shapes if plan is None else plan.shapes_vary
+        # Neither the order of the feeds nor where they lie is a reason to give up kernels made for one shape.
+        shapes = {name: _shapes_of(value) for name, value in feeds.items()}
+        first = {name: self._first_shapes.setdefault(name, shape) for name, shape in shapes.items()}
+        shapes_vary = shapes != first if plan is None else plan.shapes_vary
         recorder = Recorder(
             target=self.planner.target,
             tensor_elements=limits.tensor_elements,
@@ -202,6 +204,10 @@ def _placeholder(name: str, value: Any) -> Value:
     if isinstance(value, list):
         return [described(_item_name(name, number), item) for number, item in enumerate(value)]
     return None if value is None else described(name, value)
+
+
+def _shapes_of(value: Any) -> object:
+    return [_shapes_of(item) for item in value] if isinstance(value, list) else getattr(value, "shape", None)
 
 
 def _item_name(sequence: str, number: int) -> str:

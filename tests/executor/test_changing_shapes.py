@@ -108,3 +108,12 @@ def test_planning_work_grows_linearly(kind):
         profile.runcall(session.plan, feeds)
         calls.append(sum(entry.callcount for entry in profile.getstats()))
     assert calls[1] <= 4.6 * calls[0]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_feeds_in_another_order_or_place_are_no_new_shape(backend):
+    feeds = tokens(9)
+    with Session(transformer(), backend, software=False) as session:
+        expected, compiled = session.run(None, feeds), session.stats().programs_compiled
+        assert_same(session.run(None, {"mask": session.to_device(feeds["mask"]), "ids": feeds["ids"]}), expected)
+        assert session.stats().programs_compiled == compiled
