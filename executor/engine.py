@@ -40,7 +40,7 @@ class Engine:
         self.timings: list[tuple[Step, float]] | None = None  # while a list, each step is timed into it
         self.pool = BlockPool(device)
         self.passes = TexturePasses(device)
-        self._flats: dict[Stored, Flat] = {}
+        self._flats: dict[int, tuple[Stored, Flat]] = {}  # by identity, since a layout is slow to hash
         self._programs: dict[Program, CompiledProgram] = {}
         self._blocks: dict[Slot | Weight, Block] = {}
         self._commands: dict[Segment, Commands] = {}
@@ -84,11 +84,11 @@ class Engine:
 
     def flat(self, stored: Stored) -> Flat:
         """`stored` is a feed or a result."""
-        flat = self._flats.get(stored)
-        if flat is None:
+        found = self._flats.get(id(stored))
+        if found is None:
             regions = [block_of(stored.layout, piece, self.target)[1] for piece in range(len(stored.slots))]
-            flat = self._flats[stored] = Flat(stored.layout, self._find(stored.slots), regions)
-        return flat
+            found = self._flats[id(stored)] = stored, Flat(stored.layout, self._find(stored.slots), regions)
+        return found[1]
 
     def keep(self, stored: Stored) -> DeviceTensor:
         """A copy of a result that later runs leave alone."""

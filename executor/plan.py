@@ -24,7 +24,7 @@ Size = tuple[int, int]
 class Slot(NamedTuple):
     """A texture or buffer that passes take turns in. All of a session's plans share its slots."""
 
-    format: str  # a layout's format; for a buffer "bytes", or "upload" or "download" if it is in host memory
+    format: str  # a layout's format; for a buffer "bytes", or "upload" or "download" for a small feed or output
     number: int
 
 

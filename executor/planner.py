@@ -26,8 +26,8 @@ from texelrt.scheduler import copy_of, schedule
 
 Planned = TypeVar("Planned")
 
-# Up to these sizes a shader is quicker to reach across the bus than the driver is to start a copy.
-_MAPPED_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**13, 2**18
+# Up to these sizes, starting a copy through the staging buffer takes longer than the transfer itself.
+_INLINE_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**15, 2**18
 
 
 def without_collections(plan: Callable[[], Planned]) -> Planned:
@@ -128,7 +128,7 @@ class Planner:
         for tensor, first in first_use.items():
             for piece in range(len(layouts[tensor].pieces)):
                 format, size = block_of(layouts[tensor], piece, self.target)
-                if format == "bytes" and first < 0 and size[0] <= _MAPPED_FEED_BYTES and not tensor.on_device:
+                if format == "bytes" and first < 0 and size[0] <= _INLINE_FEED_BYTES and not tensor.on_device:
                     format = "upload"
                 elif format == "bytes" and first >= 0 and size[0] <= _MAPPED_OUTPUT_BYTES and tensor in leaving:
                     format = "download"

@@ -51,9 +51,11 @@ class BufferBlock(Block):
 
 
 class DeviceBuffer(BufferBlock):
+    flags = 0
+
     def __init__(self, device: Device, size: Size) -> None:
         super().__init__(device, size)
-        self.name, self._staging = new_buffer(device, self.bytes), staging_of(device)
+        self.name, self._staging = new_buffer(device, self.bytes, self.flags), staging_of(device)
 
     def write(self, values: Array, region: Size) -> None:
         self._staging.upload(self.device, self.name, as_bytes(values))
@@ -65,8 +67,22 @@ class DeviceBuffer(BufferBlock):
         delete_buffer(self.device, self.name)
 
 
+class InlineBuffer(DeviceBuffer):
+    """For small feeds, which the driver sends along with its commands."""
+
+    flags = 0x0100  # dynamic storage
+
+    def write(self, values: Array, region: Size) -> None:
+        gl = self.device.gl
+        gl.BindBuffer(constants.COPY_WRITE_BUFFER, self.name)
+        gl.BufferSubData(constants.COPY_WRITE_BUFFER, 0, values.nbytes, values.tobytes())
+
+
 class MappedBuffer(BufferBlock):
-    """In host memory, where shaders reach it directly. For small feeds and outputs that is quicker than a copy."""
+    """In host memory, where shaders reach it directly. For small outputs that is quicker than a copy.
+
+    It does not suit feeds: the GPU does not cache it, so every work group would cross the bus.
+    """
 
     def __init__(self, device: Device, size: Size) -> None:
         super().__init__(device, size)
@@ -166,8 +182,11 @@ def framebuffer_of(device: Device, targets: Sequence[Block], level: int = 0) -> 
     return name.value
 
 
+_BUFFERS: dict[str, type[BufferBlock]] = {"upload": InlineBuffer, "download": MappedBuffer}
+
+
 def allocate(device: Device, format: str, size: Size) -> Block:
-    buffer = PlainBuffer if not can_map(device) else DeviceBuffer if format == "bytes" else MappedBuffer
+    buffer = _BUFFERS.get(format, DeviceBuffer) if can_map(device) else PlainBuffer
     block = TextureBlock(device, format, size) if format in NUMPY_TYPES else buffer(device, size)
     try:
         device.check(f"allocating {block.bytes} bytes")

@@ -113,7 +113,7 @@ class Commands:
             self._pyramids.popitem()[1].release()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._calls.append((function, arguments))
+        self._calls.append((constants.unchecked(function), arguments))
 
     def _dispatch(self, inputs: Sequence[Block], outputs: Sequence[Block], groups: Size) -> None:
         gl, blocks = self._gl, (*inputs, *outputs)

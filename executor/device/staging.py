@@ -7,7 +7,9 @@ twice on one thread. So tensors live in buffers that the host cannot touch, and 
 from __future__ import annotations
 
 import os
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from ctypes import byref, c_char, c_uint
 from functools import cache
 from weakref import WeakKeyDictionary
@@ -64,21 +66,35 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_THREADS, "texelrt-copy")
 
 
-def _copy(target: Array, source: Array) -> None:
-    if source.size < 2 * _CHUNK_BYTES or _THREADS < 3:
-        target[:] = source
-        return
-    step = max(_CHUNK_BYTES, -(-source.size // _THREADS))
-    starts = range(step, source.size, step)
+def _chunks(size: int) -> list[slice]:
+    """One for each thread that is to copy."""
+    count = min(_THREADS, size // _CHUNK_BYTES) if _THREADS > 2 else 1
+    step = -(-size // max(1, count) // 256) * 256
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def _copy(target: Array, source: Array, chunks: Iterable[slice]) -> None:
+    """Each chunk is begun as it is given. This thread copies the last."""
+    jobs = []
     try:
-        jobs = [_threads().submit(np.copyto, target[at:][:step], source[at:][:step]) for at in starts]
-    except RuntimeError:  # pools take no work once the main thread has ended
-        jobs, step = [], source.size
-    try:
-        target[:step] = source[:step]
+        for chunk in chunks:
+            try:
+                if chunk.stop < source.size:
+                    jobs.append(_threads().submit(np.copyto, target[chunk], source[chunk]))
+                    continue
+            except RuntimeError:  # pools take no work once the main thread has ended
+                pass
+            target[chunk] = source[chunk]
     finally:
         for job in jobs:
             job.result()
+
+
+def _await(device: Device, fence: int) -> None:
+    while (status := device.gl.ClientWaitSync(fence, _FLUSH, _PATIENCE_NS)) == _TIMEOUT_EXPIRED:
+        pass
+    if status == _WAIT_FAILED:
+        raise DeviceError(f"{device.info.name} failed while it was waited for; the context may be lost")
 
 
 class Staging:
@@ -91,31 +107,45 @@ class Staging:
     def wait(self, device: Device) -> None:
         if not self.busy:
             return
-        gl = device.gl
-        fence = gl.FenceSync(_COMMANDS_COMPLETE, 0)
+        fence = device.gl.FenceSync(_COMMANDS_COMPLETE, 0)
         try:
-            while (status := gl.ClientWaitSync(fence, _FLUSH, _PATIENCE_NS)) == _TIMEOUT_EXPIRED:
-                pass
+            _await(device, fence)
         finally:
-            gl.DeleteSync(fence)
-        if status == _WAIT_FAILED:
-            raise DeviceError(f"{device.info.name} failed while it was waited for; the context may be lost")
+            device.gl.DeleteSync(fence)
         self.busy, self._used = False, 0
 
     def upload(self, device: Device, buffer: int, data: Array) -> None:
         for start in range(0, data.size, _MOST_BYTES):
             part = data[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
-            _copy(self._memory[at : at + part.size], part)
+            _copy(self._memory[at : at + part.size], part, _chunks(part.size))
             self._transfer(device, (self._name, buffer), at, start, part.size)
 
     def download(self, device: Device, buffer: int, into: Array) -> None:
         for start in range(0, into.size, _MOST_BYTES):
             part = into[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
-            self._transfer(device, (buffer, self._name), start, at, part.size)
-            self.wait(device)
-            _copy(part, self._memory[at : at + part.size])
+            with closing(self._arrivals(device, buffer, start, at, part.size)) as chunks:
+                _copy(part, self._memory[at : at + part.size], chunks)
+
+    def _arrivals(
+        self, device: Device, buffer: int, source: int, target: int, size: int
+    ) -> Generator[slice, None, None]:
+        """Each chunk once it is in mapped memory, so that it can be copied out while the next crosses the bus."""
+        chunks, fences = _chunks(size), []
+        try:
+            for chunk in chunks:
+                offsets = source + chunk.start, target + chunk.start
+                self._transfer(device, (buffer, self._name), *offsets, chunk.stop - chunk.start)
+                fences.append(device.gl.FenceSync(_COMMANDS_COMPLETE, 0))
+            device.gl.Flush()
+            for chunk, fence in zip(chunks, fences):
+                _await(device, fence)
+                yield chunk
+            self.busy, self._used = False, 0
+        finally:
+            for fence in fences:
+                device.gl.DeleteSync(fence)
 
     def _transfer(self, device: Device, buffers: tuple[int, int], source: int, target: int, size: int) -> None:
         gl, self.busy = device.gl, True
