@@ -68,6 +68,26 @@ def test_product_variant_in_half_precision(kind, variant):
     assert 0 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 5e-3
 
 
+@pytest.mark.parametrize("channels", [3, 8, 250])
+def test_half_arithmetic_on_sums_of_one_round_and_of_several_blocks(channels):
+    """With no bias, Relu's test for NaN reads the bits of the sum itself."""
+    feeds = {"x": normal(1, channels, 13, 18)}
+    feeds["x"][0, 1, 0, 0] = np.nan
+    nodes = [make_node("Conv", ["x", "w"], ["p"], pads=[1] * 4), make_node("Relu", ["p"], ["y"])]
+    model = graph_model(nodes, feeds, ["y"], {"w": normal(10, channels, 3, 3) / np.float32(3 * channels**0.5)})
+    with Session(model, "compute", precision="fp16") as session:
+        target = session._runtime.planner.target
+    if not target.computes_half:
+        pytest.skip("the device has no half arithmetic")
+    (expected,) = reference(model, {"x": np.nan_to_num(feeds["x"])})
+    product = ConvProduct(feeds["x"].shape, 10, 1, Window((3, 3), (1, 1), (1, 1), (1, 1), (13, 18)))
+    for variant in selection.candidates(product, target, True):
+        with Session(model, "compute", choose=lambda *_, chosen=variant: chosen, precision="fp16") as session:
+            (got,) = session.run(None, feeds)
+        assert np.isnan(got[..., :2, :2]).all(), variant
+        assert np.linalg.norm((got - expected)[..., 2:]) < 1e-2 * np.linalg.norm(expected[..., 2:]), variant
+
+
 def test_candidates_fit_the_least_shared_memory():
     least = Target("compute")
     for each in selection.candidates(IMAGE, least, True):

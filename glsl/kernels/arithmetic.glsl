@@ -8,12 +8,18 @@ f16vec2 swapped(f16vec2 pair) {
     uint bits = packFloat2x16(pair);
     return unpackFloat2x16(bits << 16 | bits >> 16);
 }
+// Not a plain conversion: NVIDIA drops that where the bits of the float are looked at next, as in a test for NaN.
+vec4 widened(f16vec4 v) { return vec4(unpackHalf2x16(packFloat2x16(v.xy)), unpackHalf2x16(packFloat2x16(v.zw))); }
 #define FACTOR(texel, k) (k == 0 ? texel.xy : k == 1 ? swapped(texel.xy) : k == 2 ? texel.zw : swapped(texel.zw)).xyxy
 #else
 #define VALUE vec4
 #define TERM float
+vec4 widened(vec4 v) { return v; }
 #define FACTOR(texel, k) texel[k]
 #endif
+
+// A loop's bound that the compiler cannot see. Compiling takes time in proportion to the unrolled code.
+int not_unrolled(int trips) { return trips * int(gl_NumWorkGroups.z); }
 
 // Two coordinates from an invocation's number. Shared memory serves a load of 16 bytes at twice the rate when
 // neighbours ask for the same address, so the two lowest bits go one to each coordinate.

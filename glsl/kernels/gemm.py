@@ -87,7 +87,7 @@ class Gemm(TunedKernel):
         if tiling.depth:
             a_loads, b_loads = tiling.loads
             shader.use_half_arithmetic(self.half_arithmetic)
-            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads)
+            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=tiling.rolls_steps)
             shader.constants(PLANAR=not self.half_arithmetic and tiling.rows_each % 4 == 0)
             shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
         else:

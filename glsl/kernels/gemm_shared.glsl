@@ -6,7 +6,7 @@
 #define B_JOBS (DEPTH * 4 * TILE_TEXELS)
 
 shared VALUE tile_b[B_JOBS];
-VALUE next_a[A_LOADS], next_b[B_LOADS];
+VALUE next_a[A_LOADS], next_b[B_LOADS], running[ROWS_EACH * TEXELS_EACH];
 
 int a_step(int job) { return ROWS_ADJACENT == 1 ? quotient(job, TILE_ROWS) : remainder(job, DEPTH); }
 int a_line(int job) { return ROWS_ADJACENT == 1 ? remainder(job, TILE_ROWS) : quotient(job, DEPTH); }
@@ -29,16 +29,14 @@ void put_a(int job, vec4 value) {
         tile_a[(a_step(job) * 4 + k) * A_PITCH + place] = value[k];
     }
 }
-#define OWN_A(part, lane) (4 * (part * A_PITCH + lane))
-#define GET_A(own, step, i, k) tile_a[own + ((step * SPLIT * 4 + k) * A_PITCH + i / 4 * 4 * ROW_LANES + i % 4)]
+#define GET_A(at, i, k) tile_a[(at << 2) + (k * A_PITCH + i / 4 * 4 * ROW_LANES + i % 4)]
 #else
 #define A_PITCH (TILE_ROWS + (ROWS_ADJACENT == 1 ? 0 : DEPTH < 8 ? 8 / DEPTH : 1))  // spreads stores over the banks
 shared VALUE tile_a[DEPTH * A_PITCH];
 
 int a_row(int job) { return a_line(job); }
 void put_a(int job, VALUE value) { tile_a[a_step(job) * A_PITCH + a_line(job)] = value; }
-#define OWN_A(part, lane) (part * A_PITCH + lane)
-#define GET_A(own, step, i, k) FACTOR(texels[i], k)
+#define GET_A(at, i, k) FACTOR(texels[i], k)
 #endif
 
 int tap_of(int step) { return SINGLE_TAP == 1 ? 0 : remainder(step, TAPS); }
@@ -75,46 +73,65 @@ void stage_next() {
     }
 }
 
+// One staged texel of the sum. The order snakes, so that each product keeps an operand of the one before: reading
+// registers is what bounds this loop.
+void multiply(int own_a, int own_b, int step) {
+    int at = own_a + step * A_PITCH;
+#if PLANAR == 0
+    VALUE texels[ROWS_EACH];
+    UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+        texels[i] = tile_a[at + i * ROW_LANES];
+    }
+#endif
+    UNROLL for (int k = 0; k < 4; k++) {
+        TERM a[ROWS_EACH];
+        VALUE b[TEXELS_EACH];
+        UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+            a[i] = GET_A(at, i, k);
+        }
+        UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+            b[j] = tile_b[own_b + (step * 4 + k) * TILE_TEXELS + j * TEXEL_LANES];
+        }
+        UNROLL for (int i = 0; i < ROWS_EACH; i++) {
+            UNROLL for (int turn = 0; turn < TEXELS_EACH; turn++) {
+                const int j = i % 2 == 0 ? turn : TEXELS_EACH - 1 - turn;
+                running[i * TEXELS_EACH + j] += b[j] * a[i];
+            }
+        }
+    }
+}
+
 void main() {
     if (!find_tile()) return;
     int self = int(gl_LocalInvocationIndex), lane = remainder(self, LANES);
     int part = SPLIT == 1 ? 0 : quotient(self, LANES);
-    int own_a = OWN_A(part, row_lane(lane)), own_b = part * 4 * TILE_TEXELS + texel_lane(lane);
-    VALUE running[ROWS_EACH * TEXELS_EACH];
+    int own_a = part * A_PITCH + row_lane(lane), own_b = part * 4 * TILE_TEXELS + texel_lane(lane);
     fetch_next(0);
-    for (int block = 0; block < STEPS; block += HALF == 1 ? HALF_STEPS : STEPS) {
+#if HALF == 1
+    for (int block = 0; block < STEPS; block += HALF_STEPS) {
+        int end = min(block + HALF_STEPS, STEPS);
+#else
+    {
+        int block = 0, end = STEPS;
+#endif
         UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
             running[i] = VALUE(0.0);
         }
-        int end = HALF == 1 ? min(block + HALF_STEPS, STEPS) : STEPS;
         for (int first_step = block; first_step < end; first_step += DEPTH) {
             stage_next();
             barrier();
             fetch_next(first_step + DEPTH < STEPS ? first_step + DEPTH : 0);
+#if ROLLED == 1
+            for (int step = 0; step < not_unrolled(DEPTH); step += SPLIT) multiply(own_a, own_b, step);
+#else
             UNROLL for (int step = 0; step < DEPTH / SPLIT; step++) {
-#if PLANAR == 0
-                VALUE texels[ROWS_EACH];
-                UNROLL for (int i = 0; i < ROWS_EACH; i++) {
-                    texels[i] = tile_a[own_a + step * SPLIT * A_PITCH + i * ROW_LANES];
-                }
-#endif
-                UNROLL for (int k = 0; k < 4; k++) {
-                    TERM a[ROWS_EACH];
-                    UNROLL for (int i = 0; i < ROWS_EACH; i++) {
-                        a[i] = GET_A(own_a, step, i, k);
-                    }
-                    UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-                        VALUE b = tile_b[own_b + (step * SPLIT * 4 + k) * TILE_TEXELS + j * TEXEL_LANES];
-                        UNROLL for (int i = 0; i < ROWS_EACH; i++) {
-                            running[i * TEXELS_EACH + j] += b * a[i];
-                        }
-                    }
-                }
+                multiply(own_a, own_b, step * SPLIT);
             }
+#endif
             barrier();
         }
         UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
-            sums[i] = HALF == 1 ? sums[i] + vec4(running[i]) : vec4(running[i]);
+            sums[i] = HALF == 1 ? sums[i] + widened(running[i]) : widened(running[i]);
         }
     }
     store_sums();

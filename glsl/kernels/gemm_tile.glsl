@@ -58,6 +58,17 @@ void store_sums() {
 }
 #else
 shared vec4 partials[BATCH * GROUP];
+#define LAST_PARTS (SPLIT >= 32 && SPLIT >= 8 * BATCH ? 8 : SPLIT)
+
+// Many parts are first summed down to a few, or one invocation would add them all while the others wait.
+void fold_parts(int self) {
+    int first = quotient(self, LAST_PARTS * LANES) * GROUP + remainder(self, LAST_PARTS * LANES);
+    if (self < BATCH * LAST_PARTS * LANES) {
+        vec4 sum = vec4(0.0);
+        for (int part = 0; part < SPLIT; part += LAST_PARTS) sum += partials[first + part * LANES];
+        partials[first] = sum;
+    }
+}
 
 void store_sums() {
     int self = int(gl_LocalInvocationIndex);
@@ -67,10 +78,14 @@ void store_sums() {
             partials[i * GROUP + self] = sums[batch * BATCH + i];
         }
         barrier();
+        if (LAST_PARTS < SPLIT) {
+            fold_parts(self);
+            barrier();
+        }
         for (int job = self; job < BATCH * LANES; job += GROUP) {
             int lane = remainder(job, LANES), index = quotient(job, LANES);
             vec4 sum = vec4(0.0);
-            for (int part = 0; part < SPLIT; part++) sum += partials[index * GROUP + part * LANES + lane];
+            for (int part = 0; part < LAST_PARTS; part++) sum += partials[index * GROUP + part * LANES + lane];
             ivec2 place = place_of(lane, batch * BATCH + index);
             write_at(place, finish_at(place, sum));
         }

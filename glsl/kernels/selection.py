@@ -28,6 +28,7 @@ _MATRIX_TILINGS = (
     Tiling(1, 1, 1, 2, 128),
     Tiling(4, 1, 1, 4, 32),
     Tiling(8, 2, 16, 16, 1, 2),
+    Tiling(16, 2, 8, 16, 1, 2),
     _STEADY_IMAGE_TILINGS[1],
 )
 _IMAGE_TILINGS = (*_STEADY_IMAGE_TILINGS, Tiling(4, 1, 4, 2, 32), Tiling(4, 2, 4, 4, 16), _STEADY_MATRIX_TILINGS[1])
@@ -45,13 +46,21 @@ _SINGLE_STRIPS = (
     Strips(6, 8, 1, 8, 4, 2),
     Strips(6, 8, 1, 16, 1, 1),
     Strips(6, 8, 2, 8, 2, 1),
+    Strips(6, 8, 2, 8, 4, 1),
+    Strips(4, 8, 2, 8, 8, 1),
     Strips(6, 8, 2, 8, 4, 2),
 )
 _HALF_STRIPS = (Strips(4, 8, 1, 16, 1, 1), Strips(4, 8, 2, 8, 4, 2))  # in 16 bits, F(6, 3) is off by 1% in each layer
+# These hold twice the sums, which pays only where two share a register.
+_PAIRED_STRIPS = (
+    Strips(4, 8, 1, 8, 4, 2, paired=True),
+    Strips(4, 8, 2, 16, 2, 1, paired=True),
+    Strips(4, 8, 2, 16, 4, 2, paired=True),
+)
 # A software renderer pays dearly for barriers, and for compiling long loops.
 _SOFTWARE_TILINGS = (Tiling(1, 1, 1, 16, 1), Tiling(4, 1, 8, 2, 1))
 
-_REGISTERS = _SHARED_BYTES = 65536  # of one processor, as OpenGL sets it up
+_REGISTERS = _SHARED_BYTES = 65536  # of one processor
 
 
 class _Costs(NamedTuple):
@@ -66,7 +75,8 @@ class _Costs(NamedTuple):
 
 _DIRECT = _Costs(2.1, 2.3, 3.6, 12, 550, 0, 0.16)
 _SHARED = _Costs(1.04, 3.6, 44, 83, 0, 750, 0.88)
-_WINOGRAD = _Costs(1.0, 3.5, 54, 134, 0, 6900, 0.97)
+_WINOGRAD = _Costs(1.2, 2.8, 53, 170, 220, 3100, 0.93)
+_HALF_WINOGRAD = _Costs(1.6, 1, 39, 100, 520, 2000, 1.5)
 
 
 def _cycles(work: Work, costs: _Costs, target: Target) -> float:
@@ -88,10 +98,11 @@ def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Tili
         if tiling.shared_bytes <= target.shared_bytes:
             estimates[tiling] = _cycles(tiling.work(sizes), _SHARED if tiling.depth else _DIRECT, target)
     if isinstance(product, ConvProduct) and constant_b and winograd.applies(product):
-        offered = (*_STRIPS, *(_HALF_STRIPS if target.half else _SINGLE_STRIPS))
+        offered = _STRIPS + (_HALF_STRIPS if target.half else _SINGLE_STRIPS) + _PAIRED_STRIPS * target.computes_half
         for strips in (each.suited_to(product) for each in offered):
             if strips.shared_bytes(target.computes_half) <= target.shared_bytes:
-                estimates[strips] = _cycles(strips.work(product, target.computes_half), _WINOGRAD, target)
+                costs = _HALF_WINOGRAD if target.computes_half else _WINOGRAD
+                estimates[strips] = _cycles(strips.work(product, target.computes_half), costs, target)
     ranked = sorted(estimates, key=estimates.__getitem__)
     return (_SOFTWARE_TILINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 

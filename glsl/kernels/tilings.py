@@ -19,7 +19,7 @@ class Work(NamedTuple):
     rounds: int
     multiply_adds: float
     reads: int  # of shared memory, or for the direct kernel the cache lines that 32 invocations touch
-    loads: int
+    loads: float
     results: float
     registers: int
     shared: int
@@ -66,6 +66,11 @@ class Tiling(NamedTuple):
     def shared_bytes(self) -> int:
         partials = self.batch * self.invocations if self.split > 1 else 0
         return 16 * (self.depth * (self.rows + 4 + 4 * self.texels) + partials)
+
+    @property
+    def rolls_steps(self) -> bool:
+        """Whether a round stays a loop. Only the tiles of large products repay the time to compile it unrolled."""
+        return self.depth > self.split and (self.rows_each * self.texels_each <= 4 or self.split >= 4)
 
     def tiles(self, sizes: Sizes) -> tuple[int, int]:
         return -(-sizes.rows // self.rows), -(-quads(sizes.columns) // self.texels)

@@ -3,18 +3,17 @@
 // memory.
 layout(local_size_x = GROUP) in;
 
-#define HALF_QUADS 20  // 240 terms are summed in 16 bits, and those sums in 32
 const float NEAR = 0.625, FAR = 1.5;  // the points of F(4, 3), as in winograd.py
 #define TILE_TEXELS (TEXELS_EACH * TEXEL_LANES)
 #define LANES (STRIP_LANES * TEXEL_LANES)
 #define PITCH (SPAN | 1)  // odd, so that strips fall in different banks
 #define RESULT_PITCH 5  // sums meet four columns at a time
 #define COLUMNS (DEPTH * STRIP_LANES * SPAN)
-#define WEIGHTS (DEPTH * POINTS * 12 * TILE_TEXELS)
+#define WEIGHTS (DEPTH * POINTS * TAPS * 4 * TILE_TEXELS)
 
 shared VALUE pool[SHARED];  // the staged image, then the staged weights; at the end, the sums
 vec4 next_x[X_LOADS * POINTS];
-VALUE next_weights[WEIGHT_LOADS];
+VALUE next_weights[WEIGHT_LOADS], running[RUNNING * TEXELS_EACH];
 int first_strip = 0, first_texel = 0;
 
 // Its first column, first row and image.
@@ -38,7 +37,7 @@ void fetch_next(int first_quad) {
         int factor = quotient(line, 4 * DEPTH);
         int k = min(first_quad * 4 + remainder(line, 4 * DEPTH), 4 * QUADS - 1);
         int texel = min(first_texel + remainder(job, TILE_TEXELS), TEXELS - 1);
-        next_weights[i] = VALUE(load_weight(quotient(factor, 3), remainder(factor, 3), k, texel));
+        next_weights[i] = VALUE(load_weight(quotient(factor, TAPS), remainder(factor, TAPS), k, texel));
     }
 }
 
@@ -83,8 +82,9 @@ void stage_next() {
     }
 }
 
-// Sums pass through the pool in 32 bits whatever its type.
-#if HALF == 1
+// Sums of several blocks are in 32 bits, and pass so through a pool of halves.
+#if BLOCK_QUADS > 0
+#define SUM vec4
 void put_sum(int at, vec4 sum) {
     uvec4 bits = floatBitsToUint(sum);
     pool[at] = VALUE(unpackFloat2x16(bits.x), unpackFloat2x16(bits.y));
@@ -96,8 +96,9 @@ vec4 get_sum(int at) {
         uvec4(packFloat2x16(low.xy), packFloat2x16(low.zw), packFloat2x16(high.xy), packFloat2x16(high.zw)));
 }
 #else
-void put_sum(int at, vec4 sum) { pool[at] = sum; }
-vec4 get_sum(int at) { return pool[at]; }
+#define SUM VALUE
+void put_sum(int at, VALUE sum) { pool[at] = sum; }
+vec4 get_sum(int at) { return vec4(pool[at]); }
 #endif
 
 void store_columns(int lanes_first_texel, int first_column) {
@@ -138,6 +139,46 @@ void store_columns(int lanes_first_texel, int first_column) {
     }
 }
 
+// One staged texel of input channels.
+void multiply(int own_x, int own_weights) {
+    VALUE row[SPAN], weights[TEXELS_EACH];
+    UNROLL for (int x = 0; x < SPAN; x++) {
+        row[x] = pool[own_x + x];
+    }
+#if PAIRED == 1
+    UNROLL for (int tap = 0; tap < 4; tap++) {
+        VALUE pairs[STRIP_WIDTH / 2];
+        UNROLL for (int pair = 0; pair < STRIP_WIDTH / 2; pair++) {
+            VALUE d0 = row[2 * pair], d1 = row[2 * pair + 1], d2 = row[2 * pair + 2], d3 = row[2 * pair + 3];
+            pairs[pair] = tap == 0 ? d0 - d2 : tap == 1 ? d1 + d2 : tap == 2 ? d2 - d1 : d1 - d3;
+        }
+        UNROLL for (int k = 0; k < 4; k++) {
+            UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+                weights[j] = pool[own_weights + (tap * DEPTH * 4 + k) * TILE_TEXELS + j];
+            }
+            UNROLL for (int pair = 0; pair < STRIP_WIDTH / 2; pair++) {
+                UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+                    running[j * RUNNING + 4 * pair + tap] += weights[j] * FACTOR(pairs[pair], k);
+                }
+            }
+        }
+    }
+#else
+    UNROLL for (int k = 0; k < 4; k++) {
+        UNROLL for (int tap = 0; tap < 3; tap++) {
+            UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+                weights[j] = pool[own_weights + (tap * DEPTH * 4 + k) * TILE_TEXELS + j];
+            }
+            UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
+                UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
+                    running[j * RUNNING + x] += weights[j] * FACTOR(row[x + tap], k);
+                }
+            }
+        }
+    }
+#endif
+}
+
 void main() {
     int number = group_number(), self = int(gl_LocalInvocationIndex);
     if (number >= STRIP_TILES * TEXEL_TILES) return;
@@ -146,54 +187,58 @@ void main() {
     ivec2 lane = interleaved(remainder(self, LANES), STRIP_LANES, TEXEL_LANES);
     int point = quotient(self, LANES), own_sums = (point * LANES + lane.y * STRIP_LANES + lane.x) * RESULT_PITCH;
     int own_x = (point * DEPTH * STRIP_LANES + lane.x) * PITCH;
-    int own_weights = STAGED_X + point * 12 * DEPTH * TILE_TEXELS + lane.y * TEXELS_EACH;
-    vec4 sums[STRIP_WIDTH * TEXELS_EACH];
+    int own_weights = STAGED_X + point * TAPS * 4 * DEPTH * TILE_TEXELS + lane.y * TEXELS_EACH;
+    SUM sums[STRIP_WIDTH * TEXELS_EACH];
+    fetch_next(0);
+#if BLOCK_QUADS > 0
     UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
         sums[i] = vec4(0.0);
     }
-    VALUE running[STRIP_WIDTH * TEXELS_EACH];
-    fetch_next(0);
-    for (int block = 0; block < QUADS; block += HALF == 1 ? HALF_QUADS : QUADS) {
-        UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
+    for (int block = 0; block < QUADS; block += BLOCK_QUADS) {
+        int end = min(block + BLOCK_QUADS, QUADS);
+#else
+    {
+        int block = 0, end = QUADS;
+#endif
+        UNROLL for (int i = 0; i < RUNNING * TEXELS_EACH; i++) {
             running[i] = VALUE(0.0);
         }
-        int end = HALF == 1 ? min(block + HALF_QUADS, QUADS) : QUADS;
         for (int first_quad = block; first_quad < end; first_quad += DEPTH) {
             stage_next();
             barrier();
             fetch_next(first_quad + DEPTH);
             UNROLL for (int quad = 0; quad < DEPTH; quad++) {
                 if (QUADS % DEPTH == 0 || first_quad + quad < QUADS) {
-                    VALUE row[SPAN];
-                    UNROLL for (int x = 0; x < SPAN; x++) {
-                        row[x] = pool[own_x + quad * STRIP_LANES * PITCH + x];
-                    }
-                    UNROLL for (int k = 0; k < 4; k++) {
-                        UNROLL for (int tap = 0; tap < 3; tap++) {
-                            UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-                                VALUE weight = pool[own_weights + ((tap * DEPTH + quad) * 4 + k) * TILE_TEXELS + j];
-                                UNROLL for (int x = 0; x < STRIP_WIDTH; x++) {
-                                    running[j * STRIP_WIDTH + x] += weight * FACTOR(row[x + tap], k);
-                                }
-                            }
-                        }
-                    }
+                    multiply(own_x + quad * STRIP_LANES * PITCH, own_weights + quad * 4 * TILE_TEXELS);
                 }
             }
             barrier();
         }
         UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
-            sums[i] = HALF == 1 ? sums[i] + vec4(running[i]) : vec4(running[i]);
+#if PAIRED == 1
+            SUM second = SUM(running[i / 2 * 4 + 1]), third = SUM(running[i / 2 * 4 + 2]);
+            SUM sum = i % 2 == 0 ? second + third + SUM(running[2 * i]) : second - third - SUM(running[2 * i + 1]);
+#else
+            SUM sum = SUM(running[i]);
+#endif
+#if BLOCK_QUADS > 0
+            sums[i] += sum;
+#else
+            sums[i] = sum;
+#endif
         }
     }
-    UNROLL for (int j = 0; j < TEXELS_EACH; j++) {
-        UNROLL for (int part = 0; part < STRIP_QUADS; part++) {
-            if (j + part > 0) barrier();
-            UNROLL for (int x = 0; x < 4; x++) {
-                put_sum(own_sums + x, sums[j * STRIP_WIDTH + min(4 * part + x, STRIP_WIDTH - 1)]);
+    for (int turn = 0; turn < not_unrolled(TEXELS_EACH * STRIP_QUADS); turn++) {
+        UNROLL for (int part = 0; part < TEXELS_EACH * STRIP_QUADS; part++) {
+            const int FIRST = part / STRIP_QUADS * STRIP_WIDTH, COLUMN = part % STRIP_QUADS * 4;
+            if (turn == part) {
+                UNROLL for (int x = 0; x < 4; x++) {
+                    put_sum(own_sums + x, sums[FIRST + min(COLUMN + x, STRIP_WIDTH - 1)]);
+                }
             }
-            barrier();
-            store_columns(first_texel + j, 4 * part);
         }
+        barrier();
+        store_columns(first_texel + quotient(turn, STRIP_QUADS), remainder(turn, STRIP_QUADS) * 4);
+        barrier();
     }
 }

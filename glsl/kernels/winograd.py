@@ -1,7 +1,8 @@
 """3×3 convolution by Winograd's minimal filtering down the columns of the image.
 
 F(4, 3) makes four outputs of a column from six products instead of twelve. Along a row the three taps stay direct, so
-an invocation still uses each loaded pixel three times; transforming both axes would leave it waiting on memory.
+an invocation still uses each loaded pixel three times; staging a transform of both axes would leave it waiting on
+memory. With `paired`, it applies F(2, 3) to the row in its own registers, for four products instead of six.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from texelrt.glsl import views
 from texelrt.glsl.algebra import inside, select
 from texelrt.glsl.expr import Expr
 from texelrt.glsl.kernels.arithmetic import staged
@@ -27,6 +29,8 @@ from texelrt.glsl.tuned import TunedKernel
 
 # The points besides 0 and ∞, each with both signs. F(4, 3)'s halve the rounding error of the usual 1 and 2.
 _POINTS = {4: (0.625, 1.5), 6: (1.0, 2.0, 0.5)}
+_MOST_HALF_TERMS = 240  # a longer sum is made in blocks, which are added in 32 bits
+_PAIR_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
 
 def _weight_transform(height: int) -> Array:
@@ -45,9 +49,19 @@ class Strips(NamedTuple):
     strip_lanes: int
     texel_lanes: int
     depth: int  # texels of input channels staged at a time
+    paired: bool = False  # whether F(2, 3) runs along the rows as well
+
+    def __repr__(self) -> str:
+        """Its name in tuning files, some of which are older than `paired`."""
+        fields = [f"{name}={value}" for name, value in self._asdict().items() if value is not False]
+        return f"Strips({', '.join(fields)})"
 
     def __str__(self) -> str:
-        return "F{}x{}x{}/{}x{}/{}".format(*self)
+        return "F{}x{}x{}/{}x{}/{}".format(*self) + " paired" * self.paired
+
+    @property
+    def taps(self) -> int:
+        return 3 + self.paired
 
     @property
     def points(self) -> int:
@@ -65,7 +79,7 @@ class Strips(NamedTuple):
     def staged_texels(self) -> tuple[int, int]:
         """Of the image and of the weights."""
         rounds = self.depth * self.points
-        return rounds * self.strip_lanes * (self.width + 2 | 1), rounds * 12 * self.texels
+        return rounds * self.strip_lanes * (self.width + 2 | 1), rounds * 4 * self.taps * self.texels
 
     def shared_bytes(self, half: bool) -> int:
         staging, results = sum(self.staged_texels), self.invocations * 5
@@ -80,15 +94,18 @@ class Strips(NamedTuple):
     def suited_to(self, product: ConvProduct) -> Strips:
         """One column narrower, if as few strips then cover a row."""
         narrower = self._replace(width=self.width - 1)
-        return narrower if narrower.strips(product) == self.strips(product) else self
+        return narrower if not self.paired and narrower.strips(product) == self.strips(product) else self
 
     def work(self, product: ConvProduct, half: bool) -> Work:
         depth, sums = quads(product.image[1]), self.width * self.texels_each
         rounds, loads = -(-depth // self.depth), self.points * self.loads[0] + self.loads[1]
-        reads = self.depth * (self.width + 2 + 12 * self.texels_each)
+        reads = self.depth * (self.width + 2 + 4 * self.taps * self.texels_each)
+        running, products = (2 * sums, 32 * sums) if self.paired else (sums, 48 * sums)
         size = prod(self.tiles(product)), self.invocations, rounds
-        needs = registers_for(sums // 2 if half else sums, loads), self.shared_bytes(half)
-        return Work(*size, 48 * sums * depth / rounds, reads, loads, sums, *needs)
+        needs = registers_for(running // 2 if half else running, loads), self.shared_bytes(half)
+        # Invocations that have no column of the image to stage skip its transform.
+        staged = self.loads[1] + self.depth * (self.width + 2) / self.texel_lanes
+        return Work(*size, products * depth / rounds, reads, staged, sums, *needs)
 
     def strips(self, product: ConvProduct) -> tuple[int, int]:
         """Down and across one image."""
@@ -112,7 +129,7 @@ def applies(product: ConvProduct) -> bool:
 
 @dataclass(frozen=True)
 class Winograd(TunedKernel):
-    """The weights are [point, column of the window, input channel, output channel]."""
+    """The weights are [point, tap along the row, input channel, output channel]."""
 
     product: ConvProduct
     strips: Strips
@@ -153,6 +170,8 @@ class Winograd(TunedKernel):
 
         half = shader.target.computes_half
         shader.use_half_arithmetic(half)
+        block = _MOST_HALF_TERMS // (4 if strips.paired else 12)
+        shader.constants(BLOCK_QUADS=block if half and depth > block else 0)
         shader.sizes(IMAGES=batch, HEIGHT=height, WIDTH=width, DOWN=down, ACROSS=across, QUADS=depth, TEXELS=texels)
         shader.sizes(STRIP_TILES=strip_tiles, TEXEL_TILES=texel_tiles)
         shader.constants(
@@ -161,6 +180,9 @@ class Winograd(TunedKernel):
             STRIP_QUADS=quads(strips.width),
             SPAN=strips.width + 2,
             POINTS=strips.points,
+            TAPS=strips.taps,
+            PAIRED=strips.paired,
+            RUNNING=strips.width * (1 + strips.paired),
             TEXELS_EACH=strips.texels_each,
             STRIP_LANES=strips.strip_lanes,
             TEXEL_LANES=strips.texel_lanes,
@@ -173,7 +195,8 @@ class Winograd(TunedKernel):
         )
         region = {"row": down * strips.height + 2, "column": across * strips.width + 2}
         shader.accessor("load_x", {"image": batch, "quad": depth, **region}, load_x)
-        shader.accessor("load_weight", {"point": strips.points, "tap": 3, "k": 4 * depth, "texel": texels}, load_weight)
+        factor = {"point": strips.points, "tap": strips.taps}
+        shader.accessor("load_weight", {**factor, "k": 4 * depth, "texel": texels}, load_weight)
         shader.epilogue({"image": batch, "texel": texels, "y": height, "x": width}, lambda *position: position)
         return Kernel(
             (shader.source(shader.template("arithmetic") + shader.template("winograd")),),
@@ -182,13 +205,20 @@ class Winograd(TunedKernel):
         )
 
 
+def _transformed(weights: Tensor, axis: int, matrix: Array) -> Tensor:
+    factors = constant(matrix, np.float32)
+
+    def element(*at: Expr) -> Expr:
+        first, second, third = (factors[at[axis], tap] * weights[views.replace(at, axis, tap)] for tap in range(3))
+        return first + second + third
+
+    return compute(views.replace(weights.shape, axis, len(matrix)), np.float32, element)
+
+
 def multiply(product: ConvProduct, x: Tensor, weights: Tensor, strips: Strips) -> Tensor:
     """`weights` are as a `ConvProduct` has them."""
-    factors = constant(_weight_transform(strips.height), np.float32)
-
-    def transformed(point: Expr, tap: Expr, channel: Expr, column: Expr) -> Expr:
-        top, middle, bottom = (factors[point, row] * weights[0, 3 * row + tap, channel, column] for row in range(3))
-        return top + middle + bottom
-
-    prepared = compute((strips.points, 3, *weights.shape[2:]), np.float32, transformed)
+    window = views.reshape(weights, (3, 3, *weights.shape[2:]))
+    prepared = _transformed(window, 0, _weight_transform(strips.height))
+    if strips.paired:
+        prepared = _transformed(prepared, 1, _PAIR_TRANSFORM)
     return tuned(Winograd(product, strips), (x, staged(prepared)), product.shape, x.dtype)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ from harness import assert_same, graph_model, normal, reference
 from onnx import helper
 
 from texelrt import InputError, devices, tuning_file
+from texelrt.glsl.kernels import selection
+from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct
+from texelrt.glsl.kernels.window import Window
 from texelrt.glsl.target import Target
 from texelrt.profiling import TimedSession
 from texelrt.tuning_file import Setting
@@ -48,6 +52,18 @@ def test_sessions_use_a_file_of_format_1(path):
     path.write_text(for_this_device(FORMAT_1))
     assert kernels() == ["column 4/1", "mipmap 2"]
     assert kernels("fp16")[1] == "tile 1x1/4"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_every_compute_kernel_that_the_first_release_could_store_is_still_chosen(precision):
+    stored = json.loads(Path(__file__).with_name("format1_compute_choices.json").read_text(encoding="utf-8"))[precision]
+    target = Target("compute", shared_bytes=49152, half=precision == "fp16", half_arithmetic=True)
+    image = ConvProduct((1, 64, 32, 32), 64, 1, Window((3, 3), (1, 1), (1, 1), (1, 1), (32, 32)))
+    products = {each.problem: each for each in (image, MatrixProduct((37, 150), (150, 70)))}
+    for problem, choices in stored.items():
+        offered = partial(selection.candidates, products[problem], target, True)
+        for choice in choices:
+            assert repr(tuning_file.chooser_of({problem: choice})(problem, offered, None)) == choice
 
 
 def test_format_1_is_what_is_written(path):
