@@ -13,8 +13,12 @@ from benchmarks.peers import Outputs, Peer, Runner
 from benchmarks.workloads import Feeds, Workload
 
 MINIMUM_RUNS = 5
-# Spent before the timing, as a share of its budget, so that an idle GPU's clocks have risen.
-WARM_UP_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Durations:
+    warm_up_s: float  # after a pause, small runs take about a second to come back to their steady time
+    timed_s: float
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,12 @@ class Measurement:
 
 
 def measure(
-    peer: Peer, workload: Workload, path: Path, feeds: Sequence[Feeds], expected: Sequence[Outputs], budget_s: float
+    peer: Peer,
+    workload: Workload,
+    path: Path,
+    feeds: Sequence[Feeds],
+    expected: Sequence[Outputs],
+    durations: Durations,
 ) -> Measurement:
     start = time.perf_counter()
     with peer.open(workload, path) as run:
@@ -40,8 +49,8 @@ def measure(
         if error > peer.tolerance:
             failure = f"relative error {error:.1e} is above {peer.tolerance:.0e}"
             return Measurement(relative_error=error if np.isfinite(error) else None, failure=failure)
-        _time_runs(run, feeds, budget_s * WARM_UP_SHARE, minimum_runs=0)
-        times_ms = _time_runs(run, feeds, budget_s, MINIMUM_RUNS)
+        _time_runs(run, feeds, durations.warm_up_s, minimum_runs=0)
+        times_ms = _time_runs(run, feeds, durations.timed_s, MINIMUM_RUNS)
     return Measurement(statistics.median(times_ms), min(times_ms), len(times_ms), error, first_result_s)
 
 

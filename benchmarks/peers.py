@@ -75,9 +75,9 @@ def _describe_ort_webgpu() -> str:
 
 
 @contextmanager
-def _open_ort_webgpu(_: Workload, path: Path) -> Iterator[Runner]:
+def _open_ort_webgpu(_: Workload, path: Path, **settings: str) -> Iterator[Runner]:
     options = onnxruntime.SessionOptions()
-    options.add_provider_for_devices([_webgpu_device()], {})
+    options.add_provider_for_devices([_webgpu_device()], settings)
     # With the fallback, a failure would quietly be timed on the CPU.
     session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
     if _webgpu_device().ep_name not in session.get_providers():
@@ -157,6 +157,13 @@ PEERS: Mapping[str, Peer] = {
         ),
         REFERENCE,
         Peer("ort-webgpu", "ORT WebGPU", _describe_ort_webgpu, _open_ort_webgpu),
+        # In its default layout, version 0.4 is wrong on a U-Net of 6 or 9 channels, from the first convolution on.
+        Peer(
+            "ort-webgpu-nchw",
+            "ORT WebGPU, NCHW",
+            _describe_ort_webgpu,
+            partial(_open_ort_webgpu, preferredLayout="NCHW"),
+        ),
         Peer("torch-eager", "PyTorch eager", _describe_torch, partial(_open_torch, graph=False)),
         Peer("torch-graph", "PyTorch CUDA graph", _describe_torch, partial(_open_torch, graph=True)),
         Peer(

@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.measure import MINIMUM_RUNS, Measurement, measure
+from benchmarks.measure import MINIMUM_RUNS, Durations, Measurement, measure
 from benchmarks.peers import PEERS, REFERENCE, Outputs
 from benchmarks.report import Report, markdown, write_chart, write_text
 from benchmarks.workloads import CACHE, HEADLINE, WORKLOADS, Feeds, Workload
@@ -35,9 +35,10 @@ def main(argv: Sequence[str]) -> int:
     if not report.peers:
         return 1
 
+    durations = Durations(arguments.warm_up, arguments.budget)
     arguments.output.mkdir(parents=True, exist_ok=True)
     for name in arguments.workloads:
-        report.results[name] = _measure_peers(WORKLOADS[name], list(report.peers), arguments.cache, arguments.budget)
+        report.results[name] = _measure_peers(WORKLOADS[name], list(report.peers), arguments.cache, durations)
         # Written as it goes, because a driver's crash takes the whole process.
         write_text(report, arguments.output)
     print(markdown(report))
@@ -51,10 +52,11 @@ def main(argv: Sequence[str]) -> int:
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog=COMMAND, description=__doc__)
     add = parser.add_argument
-    workload_help = f"any of {', '.join(WORKLOADS)}; `headline` is the first six (default: all)"
+    workload_help = f"any of {', '.join(WORKLOADS)}; `headline` is the first {len(HEADLINE)} (default: all)"
     add("-w", "--workloads", nargs="+", choices=[*WORKLOADS, "headline"], metavar="NAME", help=workload_help)
     add("-p", "--peers", nargs="+", choices=PEERS, metavar="NAME", help=f"any of {', '.join(PEERS)} (default: all)")
     add("--budget", type=float, default=0.7, help=f"seconds for each measurement, of at least {MINIMUM_RUNS} runs")
+    add("--warm-up", type=float, default=1.0, help="seconds of runs before each measurement (default: %(default)s)")
     add("--cache", type=Path, default=CACHE, help="folder that keeps the ONNX files (default: %(default)s)")
     add("-o", "--output", type=Path, default=Path("build/benchmarks"), help="folder for results (default: %(default)s)")
     parser.set_defaults(workloads=list(WORKLOADS), peers=list(PEERS))
@@ -64,7 +66,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _measure_peers(workload: Workload, peers: Sequence[str], cache: Path, budget_s: float) -> dict[str, Measurement]:
+def _measure_peers(
+    workload: Workload, peers: Sequence[str], cache: Path, durations: Durations
+) -> dict[str, Measurement]:
     try:
         path, feeds = workload.onnx_path(cache), workload.feeds()
         expected = _reference_outputs(workload, path, feeds)
@@ -75,11 +79,11 @@ def _measure_peers(workload: Workload, peers: Sequence[str], cache: Path, budget
         # Frees the last peer's threads and device memory now, and not during this one's timing.
         gc.collect()
         try:
-            result = measure(PEERS[name], workload, path, feeds, expected, budget_s)
+            result = measure(PEERS[name], workload, path, feeds, expected, durations)
         except Exception as error:
             result = _failed(error)
         outcome = result.failure or f"{result.median_ms:9.3f} ms  error {result.relative_error:.1e}  {result.runs} runs"
-        print(f"{workload.name:16} {name:13} {outcome}", file=sys.stderr, flush=True)
+        print(f"{workload.name:16} {name:15} {outcome}", file=sys.stderr, flush=True)
         row[name] = result
     return row
 

@@ -66,11 +66,11 @@ def _randomise(module: nn.Module) -> None:
 
 
 class _UNet(nn.ModuleDict):
-    """Open Image Denoise's base network, for colour, albedo and normal."""
+    """Open Image Denoise's base network, for colour, or for colour, albedo and normal."""
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        weights = oidn.seeded_weights("base", 9)
+        weights = oidn.seeded_weights("base", channels)
         self.stages = oidn.topology(weights)
         for layer in self.stages.layers:
             outputs, inputs = weights[f"{layer}.weight"].shape[:2]
@@ -141,7 +141,7 @@ def _torchvision(name: str) -> nn.Module:
 
 _FACTORIES: dict[str, Callable[[], nn.Module]] = {
     "mlp": _mlp,
-    "unet": _UNet,
+    **{f"unet{channels}": partial(_UNet, channels) for channels in (3, 9)},
     "minilm": _MiniLM,
     "vit_b16": _ViT,
     **{

@@ -133,15 +133,21 @@ def _tokens(*shape: int) -> Callable[[np.random.Generator], Feeds]:
     }
 
 
+def _unet(name: str, channels: int) -> Workload:
+    network = Network(f"unet{channels}", partial(oidn.seeded_weights, "base", channels), oidn.build)
+    title = f"Denoising U-Net, {channels} channels, 1280×720"
+    return Workload(name, title, network, _pixels(oidn.INPUT_NAME, 1, channels, 720, 1280))
+
+
 _MLP = Network("mlp", _mlp_weights, _mlp_graph)
-_UNET = Network("unet", partial(oidn.seeded_weights, "base", 9), oidn.build)
 
 _HEADLINE = (
     Workload("mlp", "MLP 784-512-512-10, batch 1", _MLP, _pixels("image", 1, 784)),
     Workload("mobilenet_v2", "MobileNetV2, batch 1", Network("mobilenet_v2"), _images(1)),
     Workload("resnet50", "ResNet-50, batch 1", _resnet(50), _images(1)),
     Workload("resnet50_b32", "ResNet-50, batch 32", _resnet(50), _images(32)),
-    Workload("unet_720p", "Denoising U-Net, 1280×720", _UNET, _pixels(oidn.INPUT_NAME, 1, 9, 720, 1280)),
+    _unet("unet_720p_color", 3),
+    _unet("unet_720p", 9),
     Workload("minilm", "MiniLM-L6, 128 tokens", Network("minilm"), _tokens(1, 128)),
 )
 _OTHERS = (

@@ -25,7 +25,7 @@ def run_beside_reference(monkeypatch, tmp_path):
         peer = replace(command.PEERS["texelrt"], open=open_wrapped, describe=describe)
         monkeypatch.setitem(command.PEERS, "texelrt", peer)
         folders = ["--cache", str(tmp_path), "--output", str(tmp_path)]
-        status = command.main(["-w", "mlp", "-p", "texelrt", "ort-cpu", "--budget", "0", *folders])
+        status = command.main(["-w", "mlp", "-p", "texelrt", "ort-cpu", "--budget", "0", "--warm-up", "0", *folders])
         report = json.loads((tmp_path / "results.json").read_text())
         assert report["results"]["mlp"]["ort-cpu"]["runs"] == 5
         assert "| MLP 784-512-512-10, batch 1 |" in (tmp_path / "results.md").read_text(encoding="utf-8")
