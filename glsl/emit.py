@@ -16,9 +16,10 @@ from texelrt.glsl.source import hole
 class Emitter:
     """With `team` above 1, that many invocations share each outermost loop, and all of them get its result."""
 
-    def __init__(self, team: int = 1) -> None:
+    def __init__(self, team: int = 1, reader: str = "input") -> None:
         self.lines: list[str] = []
         self.team = team
+        self._reader = reader  # the name of the functions that fetch, without their numbers
         self.team_reductions: set[tuple[str, str, str]] = set()  # combine, type, GLSL of combining a and b
         self.trips = 0
         self._names: dict[Expr, str] = {}
@@ -115,7 +116,7 @@ class Emitter:
         elif op == "lane" and item.args[1].op == "const":
             name = f"{args[0]}.{'xyzw'[item.args[1].value]}"
         elif op == "fetch":
-            name = self._variable("ivec4" if item.kind is INT else "vec4", f"input{item.value}({args[0]})")
+            name = self._variable("ivec4" if item.kind is INT else "vec4", f"{self._reader}{item.value}({args[0]})")
         elif op == "cast" and GLSL_TYPES[item.kind] == GLSL_TYPES[item.args[0].kind]:
             name = args[0]
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from texelrt.glsl import algebra, library
 from texelrt.glsl.emit import Emitter
@@ -70,7 +71,7 @@ class Shader:
         self, name: str, extents: Mapping[str, int], values: Callable[..., Sequence[Expr]], also: str = ""
     ) -> None:
         """Generate `vec4 name(int, ...)`, or `mat4` for sixteen values. The caller keeps each int within its extent."""
-        emitter = Emitter()
+        emitter = Emitter(reader="operand" if self._constants.get("HALF") else "input")
         written = values(*map(variable, extents, extents.values()))
         names = emitter.values([self.lowering.lower(value.to(FLOAT), {}) for value in written])
         result = {1: "float", 4: "vec4", 16: "mat4"}[len(names)]
@@ -122,7 +123,8 @@ class Shader:
         inputs = [self.fusion.layouts[tensor] for tensor in self.fusion.inputs]
         if self.target.backend == "compute":
             extensions = "".join(f"#extension {name} : require\n" for name in dict.fromkeys(self.extensions))
-            header, declarations = "#version 430\n" + extensions, _buffer_declarations(inputs, self.layout)
+            readers = {"input": "unpack_halves"} | ({"operand": "widen_halves"} if self._constants.get("HALF") else {})
+            header, declarations = "#version 430\n" + extensions, _buffer_declarations(inputs, self.layout, readers)
         else:
             header, declarations = FRAGMENT_VERSION + _FRAGMENT_PRECISION, _texture_declarations(inputs)
             declarations += [
@@ -162,7 +164,8 @@ def _texture_declarations(inputs: Sequence[Layout]) -> list[str]:
     return lines
 
 
-def _buffer_declarations(inputs: Sequence[Layout], output: Layout) -> list[str]:
+def _buffer_declarations(inputs: Sequence[Layout], output: Layout, readers: Mapping[str, str]) -> list[str]:
+    """Each input gets a function for each name in `readers`, which gives how that one converts halves."""
     lines, first = [], 0
     for slot, layout in enumerate((*inputs, output)):
         access, half = "readonly" if slot < len(inputs) else "writeonly", layout.format == "f16"
@@ -170,14 +173,16 @@ def _buffer_declarations(inputs: Sequence[Layout], output: Layout) -> list[str]:
             block = f"Buffer{at} {{ {_BUFFER_TYPES[layout.format]} data{at}[]; }}"
             lines.append(f"layout(std430, binding = {at}) restrict {access} buffer {block};\n")
 
-        def fetch(at: int, offset: str, half: bool = half) -> str:
-            return f"return unpack_halves(data{at}[{offset}]);" if half else f"return data{at}[{offset}];"
+        def fetch(unpack: str, at: int, offset: str, half: bool = half) -> str:
+            return f"return {unpack}(data{at}[{offset}]);" if half else f"return data{at}[{offset}];"
 
         def write(at: int, offset: str, half: bool = half) -> str:
             return f"data{at}[{offset}] = {'pack_halves(value)' if half else 'value'};"
 
         if slot < len(inputs):
-            lines.append(f"{vector_type(layout)} input{slot}(int offset) {_by_piece(layout, first, fetch)}")
+            for name, unpack in readers.items():
+                body = _by_piece(layout, first, partial(fetch, unpack))
+                lines.append(f"{vector_type(layout)} {name}{slot}(int offset) {body}")
         else:
             lines.append(f"void write(int offset, {vector_type(layout)} value) {_by_piece(layout, first, write)}")
         first += len(layout.pieces)

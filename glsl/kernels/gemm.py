@@ -82,11 +82,11 @@ class Gemm(TunedKernel):
             ROWS_ADJACENT=sizes.rows_adjacent,
             SINGLE_TAP=sizes.taps == 1,
         )
+        shader.use_half_arithmetic(self.half_arithmetic)
         shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
         step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
         if tiling.depth:
             a_loads, b_loads = tiling.loads
-            shader.use_half_arithmetic(self.half_arithmetic)
             shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=tiling.rolls_steps)
             shader.constants(PLANAR=not self.half_arithmetic and tiling.rows_each % 4 == 0)
             shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
