@@ -22,7 +22,7 @@ from texelrt.glsl.tuned import TunedKernel
 OUTPUTS = 4
 _GROUP = 64
 _LONGEST_ROW = 80
-_MOST_UNROLLED_TAPS = 49
+_MOST_UNROLLED_TAPS = 9  # larger windows run and compile faster with a loop over their rows
 
 
 def row_span(window: Window) -> int:
