@@ -17,7 +17,7 @@ from typing import TypeVar, TypeVarTuple
 
 import moderngl
 
-from texelrt.device import contexts, current
+from texelrt.device import contexts, current, forks
 from texelrt.device import gl as constants
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.target import Backend, Target
@@ -201,10 +201,12 @@ class _Devices:
         """True once, unless a device has been opened before."""
         with self._lock if self._process is None else nullcontext():
             first, self._process = self._process is None, self._process or os.getpid()
+            forks.spare_children_the_drivers_exit()
             return first
 
     def _open_next(self) -> bool:
         self._process = os.getpid()
+        forks.spare_children_the_drivers_exit()
         while self._position < _MOST_DEVICES:
             try:
                 context, binding = contexts.create(self._position)

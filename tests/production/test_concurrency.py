@@ -1,6 +1,7 @@
 """Threads, garbage collection, Ctrl-C and forks."""
 
 import gc
+import platform
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -245,3 +246,19 @@ in_child(use_what_was_inherited)
 check_run(sessions[0], seed=1)
 """)
     assert printed.split() == ["0", "0"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs fork and on_exit")
+def test_a_child_keeps_its_status_and_output_but_leaves_the_drivers_exit_handlers_to_the_parent():
+    printed = in_new_process("""
+import atexit, ctypes
+libc = ctypes.CDLL(None)
+libc.strdup.restype = ctypes.c_void_p
+libc.__cxa_atexit(libc.puts, ctypes.c_void_p(libc.strdup(b"driver")), None)
+texelrt.devices()
+if os.fork() == 0:
+    atexit.register(print, "python")
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+""")
+    assert printed.split() == ["python", "7", "driver"]
