@@ -28,7 +28,7 @@ A model's own functions are expanded. [limits.md](limits.md) covers types and si
 |---|---|
 | native | A definition in `ops/`, compiled to shaders. |
 | schema body | The function body that the installed onnx gives it, expanded into other operators. |
-| host | NumPy finds the result, because its size depends on values or it works on strings. |
+| host | NumPy finds all or part of the result: its size depends on values, or it needs strings or float64. |
 
 Cast, Equal and the operators that move elements also use the host when they are given strings at run time.
 `session.stats().host_nodes` names every node that used it.

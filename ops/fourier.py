@@ -17,7 +17,7 @@ from texelrt.glsl.kinds import Array
 from texelrt.glsl.tensor import Tensor, checked_shape, compute, constant
 from texelrt.glsl.tracing import current
 from texelrt.ops.common import axis_of, element_type, require
-from texelrt.ops.registry import Host, Int, operator
+from texelrt.ops.registry import Int, operator
 
 _LONGEST_DIRECT = 512  # its table takes 4 MB
 _TABLE_BYTES_PER_SAMPLE = 256  # at the most, while the tables of a long transform are computed
@@ -153,27 +153,31 @@ def stft(
     return dft(frames, onesided=onesided)
 
 
-@operator("MelWeightMatrix", 17)
+@operator("MelWeightMatrix", 17, on_host=True)
 def mel_weight_matrix(
     num_mel_bins: Int,
     dft_length: Int,
     sample_rate: Int,
-    lower_edge_hertz: Host,
-    upper_edge_hertz: Host,
+    lower_edge_hertz: Tensor,
+    upper_edge_hertz: Tensor,
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    """The edges are read as sizes are, since they decide in which whole bins each triangle starts and ends."""
+    """The host finds the whole bins in which each triangle starts and ends, since float32 could round to the next."""
     shape = checked_shape((dft_length // 2 + 1, num_mel_bins))
-    edges = np.array([lower_edge_hertz.item(), upper_edge_hertz.item()], np.float64)
     require(sample_rate > 0 and dft_length >= 0, "the sample rate and the length must be positive")
-    inside = all(0 <= (dft_length + 1) * edge // sample_rate < shape[0] for edge in edges.tolist())
-    require(inside, f"the edges {edges.tolist()} are not from 0 to half the sample rate")
     if 8 * num_mel_bins > current().host_bytes:
         raise LimitError(f"the corners of {num_mel_bins} bands pass the limit host_bytes")
-    lowest, highest = np.log1p(edges / 700)
-    mels = np.linspace(lowest, highest, num_mel_bins + 2, endpoint=False)
-    corners = constant((dft_length + 1) * 700 * np.expm1(mels) // sample_rate, np.int32)
+
+    def find_corners(lower: Array, upper: Array) -> list[Array]:
+        edges = np.array([lower.item(), upper.item()], np.float64)
+        inside = all(0 <= (dft_length + 1) * edge // sample_rate < shape[0] for edge in edges.tolist())
+        require(inside, f"the edges {edges.tolist()} are not from 0 to half the sample rate")
+        lowest, highest = np.log1p(edges / 700)
+        mels = np.linspace(lowest, highest, num_mel_bins + 2, endpoint=False)
+        return [((dft_length + 1) * 700 * np.expm1(mels) // sample_rate).astype(np.int32)]
+
+    (corners,) = current().run_on_host(find_corners, [lower_edge_hertz, upper_edge_hertz])
 
     def element(k: Expr, band: Expr) -> Expr:
         low, peak, high = (corners[band + at] for at in range(3))

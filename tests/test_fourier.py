@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check_model, check_node, node_model, normal
+from harness import BACKENDS, Session, assert_same, check_model, check_node, node_model, normal, reference
 
 import texelrt
 
@@ -50,6 +50,20 @@ def test_the_frames_of_speech():
 )
 def test_mel_weights(bands, length, rate, low, high):
     check_node("MelWeightMatrix", [*map(np.array, (bands, length, rate)), np.float32(low), np.float32(high)])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_mel_edges_that_are_fed_need_no_new_plan_and_report_the_host(backend):
+    inputs = [*map(np.array, (9, 64, 8000)), np.float32(0), np.float32(4000)]
+    model, feeds = node_model("MelWeightMatrix", inputs, constant=[0, 1, 2])
+    with Session(model, backend) as session:
+        for high in (4000, 2500):
+            feeds["in4"] = np.array(high, np.float32)
+            assert_same(session.run(None, feeds), reference(model, feeds))
+        stats = session.stats()
+        assert (stats.plans_built, stats.passes, len(stats.host_nodes)) == (1, 1, 1)
+        with pytest.raises(texelrt.InputError, match=r"MelWeightMatrix.*half the sample rate"):
+            session.run(None, {**feeds, "in4": np.array(5000, np.float32)})
 
 
 def test_a_huge_length_is_refused_before_its_tables_are_built():
