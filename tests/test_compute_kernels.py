@@ -68,6 +68,11 @@ def test_product_variant_in_half_precision(kind, variant):
     assert 0 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 5e-3
 
 
+def test_pairs_in_32_bits():
+    """They are offered only with half arithmetic, which a software renderer lacks."""
+    assert_same(*run_variant("conv", Strips(4, 8, 2, 16, 2, 1, paired=True), "fp32"), atol=3e-5)
+
+
 @pytest.mark.parametrize("channels", [3, 8, 250])
 def test_half_arithmetic_on_sums_of_one_round_and_of_several_blocks(channels):
     """With no bias, Relu's test for NaN reads the bits of the sum itself."""
