@@ -1,7 +1,7 @@
 """Which kernel, with which parameters, computes a product on the compute path.
 
 The default is the candidate with the least estimated time. The estimate knows the product's sizes and the number of
-processors, and nothing about any model. Its costs, in cycles, were fitted to 2,200 timings on an H200.
+processors, and nothing about any model. Its costs, in cycles, were fitted to 2,400 timings on an H200 and an H100.
 """
 
 from __future__ import annotations
