@@ -47,7 +47,7 @@ def cases():
 
 
 def replay(browser, case):
-    """Whether it could be exported. Shapes, axes and counts become constants, as they are in a real model."""
+    """Whether it could be exported. Shapes, axes, counts and mel edges become constants, as in a real model."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     inputs, expected = ([np.asarray(as_array(value)) for value in values] for values in case.data_sets[0])
@@ -55,7 +55,8 @@ def replay(browser, case):
     (node,) = model.graph.node
     operator = find(node.domain, node.op_type, max(opset.version for opset in model.opset_import))
     for position, name in enumerate(node.input):
-        if operator and position in operator.host_inputs and name in feeds:
+        is_setting = node.op_type == "MelWeightMatrix" or (operator and position in operator.host_inputs)
+        if is_setting and name in feeds:
             model.graph.initializer.append(numpy_helper.from_array(feeds.pop(name), name))
     try:
         url = browser.export(model, shapes={name: array.shape for name, array in feeds.items()})
