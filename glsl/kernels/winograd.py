@@ -64,6 +64,16 @@ class Strips(NamedTuple):
         return 3 + self.paired
 
     @property
+    def running(self) -> int:
+        """The sums that an invocation keeps for each texel of output channels. A pair of columns has four."""
+        return 2 * self.width if self.paired else self.width
+
+    @property
+    def terms(self) -> int:
+        """What a texel of input channels adds to each of those sums."""
+        return 4 if self.paired else 12
+
+    @property
     def points(self) -> int:
         return self.height + 2
 
@@ -100,12 +110,12 @@ class Strips(NamedTuple):
         depth, sums = quads(product.image[1]), self.width * self.texels_each
         rounds, loads = -(-depth // self.depth), self.points * self.loads[0] + self.loads[1]
         reads = self.depth * (self.width + 2 + 4 * self.taps * self.texels_each)
-        running, products = (2 * sums, 32 * sums) if self.paired else (sums, 48 * sums)
+        running = self.running * self.texels_each
         size = prod(self.tiles(product)), self.invocations, rounds
         needs = registers_for(running // 2 if half else running, loads), self.shared_bytes(half)
         # Invocations that have no column of the image to stage skip its transform.
-        staged = self.loads[1] + self.depth * (self.width + 2) / self.texel_lanes
-        return Work(*size, products * depth / rounds, reads, staged, sums, *needs)
+        staging = self.loads[1] + self.depth * (self.width + 2) / self.texel_lanes
+        return Work(*size, 4 * running * self.terms * depth / rounds, reads, staging, sums, *needs)
 
     def strips(self, product: ConvProduct) -> tuple[int, int]:
         """Down and across one image."""
@@ -170,7 +180,7 @@ class Winograd(TunedKernel):
 
         half = shader.target.computes_half
         shader.use_half_arithmetic(half)
-        block = _MOST_HALF_TERMS // (4 if strips.paired else 12)
+        block = _MOST_HALF_TERMS // strips.terms
         shader.constants(BLOCK_QUADS=block if half and depth > block else 0)
         shader.sizes(IMAGES=batch, HEIGHT=height, WIDTH=width, DOWN=down, ACROSS=across, QUADS=depth, TEXELS=texels)
         shader.sizes(STRIP_TILES=strip_tiles, TEXEL_TILES=texel_tiles)
@@ -182,7 +192,7 @@ class Winograd(TunedKernel):
             POINTS=strips.points,
             TAPS=strips.taps,
             PAIRED=strips.paired,
-            RUNNING=strips.width * (1 + strips.paired),
+            RUNNING=strips.running,
             TEXELS_EACH=strips.texels_each,
             STRIP_LANES=strips.strip_lanes,
             TEXEL_LANES=strips.texel_lanes,
