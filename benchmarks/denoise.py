@@ -15,7 +15,7 @@ import numpy as np
 
 from texelrt import Denoiser
 from texelrt.cli.arguments import picture_size
-from texelrt.device import contexts
+from texelrt.device.opengl import contexts
 from texelrt.models import oidn
 
 CHECKED_SIDE = 96

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl.kernels.fragment_base import Method
-from texelrt.glsl.kernels.fragment_tile import Tile
-from texelrt.glsl.kernels.mipmap import Mipmap
+from texelrt.glsl.kernels.fragment.base import Method
+from texelrt.glsl.kernels.fragment.mipmap import Mipmap
+from texelrt.glsl.kernels.fragment.tile import Tile
 from texelrt.models.builder import GraphBuilder
-from texelrt.profiling import TimedSession
+from texelrt.tuning.profiling import TimedSession
 
 SIZES = ((512, 10), (784, 512), (2048, 1000), (4096, 2048))  # inputs and outputs
 METHODS: dict[str, Method | None] = {

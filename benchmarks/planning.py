@@ -18,15 +18,15 @@ import numpy as np
 import onnx
 
 from benchmarks.workloads import Feeds
+from texelrt.compiler.plan import Program, Segment
+from texelrt.compiler.planner import Planner, without_collections
+from texelrt.compiler.recorder import described, tensors_in
+from texelrt.compiler.tracer import Constants, Tracer
+from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
-from texelrt.glsl.tracing import Trace
 from texelrt.limits import Limits
-from texelrt.loader import load_model
+from texelrt.loading.loader import load_model
 from texelrt.models.builder import GraphBuilder
-from texelrt.plan import Program, Segment
-from texelrt.planner import Planner, without_collections
-from texelrt.recorder import described, tensors_in
-from texelrt.tracer import Constants, Tracer
 
 # The limits of a large desktop GPU.
 TARGETS = {

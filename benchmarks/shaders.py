@@ -33,7 +33,9 @@ def passes_of(models: dict[str, str]) -> Passes:
                 session = DrySession(Path(path), replace(target, half=half, half_arithmetic=backend == "compute"))
                 steps = session.plan(WORKLOADS[name].feeds(1)[0]).steps
                 title = f"{name}, {backend}, {'fp16' if half else 'fp32'}"
-                found[title] = [f"// size {step.size}, uniforms {step.numbers}\n{step.program.source}" for step in steps]
+                found[title] = [
+                    f"// size {step.size}, uniforms {step.numbers}\n{step.program.source}" for step in steps
+                ]
     return found
 
 

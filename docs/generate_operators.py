@@ -8,9 +8,9 @@ from pathlib import Path
 
 import onnx
 
-from texelrt.graph import Node
+from texelrt.loading.graph import Node
+from texelrt.loading.schemas import has_schema_body
 from texelrt.ops.registry import find, operators
-from texelrt.schemas import has_schema_body
 
 PAGE = Path(__file__).with_name("operators.md")
 ONNX_VERSION = ".".join(onnx.__version__.split(".")[:2])

@@ -4,15 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from texelrt.denoiser import Denoiser
-    from texelrt.device.device import DeviceInfo, devices
-    from texelrt.device.views import TextureView
-    from texelrt.device_tensor import DeviceTensor
-    from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError, TexelError, UnsupportedError
-    from texelrt.graph import ModelMetadata
-    from texelrt.io_binding import IOBinding, OrtValue
-    from texelrt.limits import Limits
-    from texelrt.options import (
+    from texelrt.api.io_binding import IOBinding, OrtValue
+    from texelrt.api.options import (
         ExecutionMode,
         ExecutionOrder,
         GraphOptimizationLevel,
@@ -28,7 +21,14 @@ if TYPE_CHECKING:
         set_default_logger_severity,
         set_default_logger_verbosity,
     )
-    from texelrt.session import InferenceSession, Stats
+    from texelrt.api.session import InferenceSession, Stats
+    from texelrt.denoising.denoiser import Denoiser
+    from texelrt.device.opengl.device import DeviceInfo, devices
+    from texelrt.device.opengl.views import TextureView
+    from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError, TexelError, UnsupportedError
+    from texelrt.limits import Limits
+    from texelrt.loading.graph import ModelMetadata
+    from texelrt.runtime.device_tensor import DeviceTensor
     from texelrt.web.export import export
 
 __version__ = "0.1.0"
@@ -69,7 +69,16 @@ __all__ = [
 ]
 
 # Searched in this order, the lightest first, so that `import texelrt` itself loads nothing.
-_MODULES = ("glsl.errors", "limits", "graph", "options", "device.device", "session", "web.export", "denoiser")
+_MODULES = (
+    "glsl.errors",
+    "limits",
+    "loading.graph",
+    "api.options",
+    "device.opengl.device",
+    "api.session",
+    "web.export",
+    "denoising.denoiser",
+)
 
 
 def __getattr__(name: str) -> Any:

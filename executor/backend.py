@@ -10,11 +10,11 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from texelrt.api.session import InferenceSession
 from texelrt.glsl.errors import DeviceError, InputError, UnsupportedError
 from texelrt.limits import Limits
-from texelrt.loader import load_model
-from texelrt.session import InferenceSession
-from texelrt.support import require_support
+from texelrt.loading.loader import load_model
+from texelrt.loading.support import require_support
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

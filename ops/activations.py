@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from math import pi, sqrt
 
-from texelrt.glsl.algebra import call, clamp, maximum, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.tensor import Tensor, apply, broadcast_shapes
-from texelrt.glsl.views import reshape
+from texelrt.glsl.ir.algebra import call, clamp, maximum, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes
+from texelrt.glsl.ir.views import reshape
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 

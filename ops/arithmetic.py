@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import frexp, inf, nan
 
-from texelrt.glsl.algebra import call, clamp, maximum, minimum, select
-from texelrt.glsl.expr import Expr, const
-from texelrt.glsl.kinds import FLOAT, is_float
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.ir.algebra import call, clamp, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr, const
+from texelrt.glsl.ir.kinds import FLOAT, is_float
+from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.ops.common import broadcasting, require, scalar
 from texelrt.ops.registry import operator
 

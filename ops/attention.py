@@ -6,12 +6,13 @@ from math import inf, sqrt
 
 import numpy as np
 
-from texelrt.glsl import faults, linalg, views
-from texelrt.glsl.algebra import TRUE, call, lift, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.reduce import over
-from texelrt.glsl.tensor import Tensor, apply, broadcast_shapes, compute
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.algebra import TRUE, call, lift, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.reduce import over
+from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 from texelrt.ops.softmax import softmax

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import lift, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import INT
-from texelrt.glsl.reduce import total
-from texelrt.glsl.tensor import Tensor, compute, constant
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import lift, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import INT
+from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Int, operator
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl import faults, linalg, views
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import INDEX, is_float
-from texelrt.glsl.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import INDEX, is_float
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.bit_packing import regroup_bits
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axis_of, require

@@ -10,11 +10,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from texelrt.glsl.algebra import call, maximum, minimum, select
 from texelrt.glsl.errors import UnsupportedError
-from texelrt.glsl.expr import Expr, const
-from texelrt.glsl.kinds import FLOAT, UINT, Array, DType, integer_range, is_float, is_numeric
-from texelrt.glsl.tensor import Tensor, apply, constant
+from texelrt.glsl.ir.algebra import call, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr, const
+from texelrt.glsl.ir.kinds import FLOAT, UINT, Array, DType, integer_range, is_float, is_numeric
+from texelrt.glsl.ir.tensor import Tensor, apply, constant
 from texelrt.ops.common import element_type, on_host, require
 from texelrt.ops.registry import operator
 

@@ -9,10 +9,10 @@ from typing import Any, cast
 import numpy as np
 import onnx
 
-from texelrt.glsl.kinds import Array, DType
-from texelrt.glsl.tensor import Tensor, constant
-from texelrt.glsl.tracing import current
-from texelrt.glsl.views import move_axis, reshape
+from texelrt.glsl.ir.kinds import Array, DType
+from texelrt.glsl.ir.tensor import Tensor, constant
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.views import move_axis, reshape
 from texelrt.ops.registry import Function, operator
 
 

@@ -6,10 +6,10 @@ from math import ceil, isfinite
 
 import numpy as np
 
-from texelrt.glsl.kinds import is_float
-from texelrt.glsl.tensor import Tensor, compute, constant
-from texelrt.glsl.tracing import current
-from texelrt.glsl.views import expand
+from texelrt.glsl.ir.kinds import is_float
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.views import expand
 from texelrt.ops.cast import converted
 from texelrt.ops.common import element_type, require, scalar
 from texelrt.ops.registry import AlsoRead, Ints, operator

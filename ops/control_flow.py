@@ -8,10 +8,10 @@ from itertools import count
 
 import numpy as np
 
-from texelrt.glsl import views
 from texelrt.glsl.errors import UnsupportedError
-from texelrt.glsl.tensor import Tensor, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.tensor import Tensor, constant
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Int, Ints, Subgraph, Value, operator
 from texelrt.ops.sequences import item

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from texelrt.glsl import linalg
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.common import require
 from texelrt.ops.registry import Ints, operator
 from texelrt.ops.windows import sliding_window

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, maximum, minimum, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.reduce import Combine, neutral, over, total
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.reduce import Combine, neutral, over, total
+from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axis_of
 from texelrt.ops.reductions import retyped, widened
 from texelrt.ops.registry import Int, operator

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from texelrt.glsl import views
-from texelrt.glsl.tensor import Tensor
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.tensor import Tensor
 from texelrt.ops.activations import gelu, swish
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import in_layout, require

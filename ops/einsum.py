@@ -8,9 +8,10 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import NamedTuple
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.reduce import reduce
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 

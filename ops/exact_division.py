@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from texelrt.glsl.algebra import all_of, call, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import FLOAT, INT, UINT
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.ir.algebra import all_of, call, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import FLOAT, INT, UINT
+from texelrt.glsl.ir.tensor import Tensor, apply
 
 _HIDDEN_BIT = 1 << 23
 _SIGN_BIT = -(1 << 31)

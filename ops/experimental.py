@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call
-from texelrt.glsl.tensor import Tensor, apply, constant
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call
+from texelrt.glsl.ir.tensor import Tensor, apply, constant
 from texelrt.ops.activations import softplus
 from texelrt.ops.common import require
 from texelrt.ops.conv import add_bias

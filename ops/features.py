@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from texelrt.glsl import faults, views
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.reduce import reduce
-from texelrt.glsl.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import require
 from texelrt.ops.normalization import divided_unless_zero, lp_normalization

@@ -9,13 +9,14 @@ from math import isqrt, prod
 
 import numpy as np
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.algebra import pick, select
 from texelrt.glsl.errors import LimitError
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import Array
-from texelrt.glsl.tensor import Tensor, checked_shape, compute, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import pick, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.tensor import Tensor, checked_shape, compute, constant
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.common import axis_of, element_type, require
 from texelrt.ops.registry import Int, operator
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.algebra import clamp
-from texelrt.glsl.faults import check_range
-from texelrt.glsl.reduce import total
-from texelrt.glsl.tensor import Tensor, apply, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import clamp
+from texelrt.glsl.ir.faults import check_range
+from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.tensor import Tensor, apply, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.activations import gelu, swish
 from texelrt.ops.common import require
 from texelrt.ops.conv import conv

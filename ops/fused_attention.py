@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.algebra import select
 from texelrt.glsl.errors import UnsupportedError
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.faults import check_range
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.tensor import Tensor, broadcast_shapes, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.faults import check_range
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.attention import SWAP, attention, in_heads, joined_heads
 from texelrt.ops.common import require
 from texelrt.ops.gather import gather

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import clamp, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.faults import check_range, fail_if
-from texelrt.glsl.kinds import INDEX, Shape, is_float
-from texelrt.glsl.tensor import Tensor, compute, constant
-from texelrt.glsl.views import replace
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import clamp, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.faults import check_range, fail_if
+from texelrt.glsl.ir.kinds import INDEX, Shape, is_float
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.views import replace
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, moves_elements, require
 from texelrt.ops.registry import Int, operator

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, lift, select
-from texelrt.glsl.expr import Expr, Operand
-from texelrt.glsl.kinds import FLOAT, UINT
-from texelrt.glsl.tensor import Tensor, compute, constant
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, lift, select
+from texelrt.glsl.ir.expr import Expr, Operand
+from texelrt.glsl.ir.kinds import FLOAT, UINT
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
 from texelrt.ops.cast import cast
 from texelrt.ops.common import element_type, require
 from texelrt.ops.registry import Ints, operator

@@ -9,12 +9,13 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.expr import Expr
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.tensor import Tensor, apply
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.kernels import linalg
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.reduce import reduce
-from texelrt.glsl.tensor import Tensor, apply
-from texelrt.glsl.tracing import current
 from texelrt.ops.common import require
 
 _EXACT_IN_FLOAT = 2**24

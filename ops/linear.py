@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from texelrt.glsl import linalg
-from texelrt.glsl.tensor import Tensor, broadcast_shapes
-from texelrt.glsl.views import move_axis
+from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes
+from texelrt.glsl.ir.views import move_axis
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 

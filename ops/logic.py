@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from texelrt.glsl.algebra import FALSE, call, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.tensor import Tensor, apply, broadcast_shapes
+from texelrt.glsl.ir.algebra import FALSE, call, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes
 from texelrt.ops.common import broadcasting, moves_elements, on_host, require
 from texelrt.ops.registry import operator
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from texelrt.glsl.algebra import call, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import FLOAT
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.ir.algebra import call, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import FLOAT
+from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.ops.registry import operator
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-from texelrt.glsl import faults, views
-from texelrt.glsl.algebra import select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.reduce import total
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.algebra import select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import require
 from texelrt.ops.reductions import mapped, position_of_extreme, retyped, widened
 from texelrt.ops.registry import operator

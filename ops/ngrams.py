@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import minimum, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import Array
-from texelrt.glsl.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import minimum, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import on_host, require
 from texelrt.ops.gather import gather

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, inside, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.reduce import reduce, total
-from texelrt.glsl.tensor import Tensor, apply, broadcast_shapes, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, inside, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.reduce import reduce, total
+from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes, compute
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axes_in, axis_of, require
 from texelrt.ops.reductions import mapped, mean, retyped, sum_of_squares, widened

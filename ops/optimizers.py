@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from math import log
 
-from texelrt.glsl.algebra import call, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.ir.algebra import call, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import require
 from texelrt.ops.reductions import mapped

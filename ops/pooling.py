@@ -7,13 +7,13 @@ from math import inf, prod
 
 import numpy as np
 
-from texelrt.glsl.algebra import call, inside, select
-from texelrt.glsl.expr import Expr, Operand, const
-from texelrt.glsl.index import flatten, unflatten
+from texelrt.glsl.ir.algebra import call, inside, select
+from texelrt.glsl.ir.expr import Expr, Operand, const
+from texelrt.glsl.ir.index import flatten, unflatten
+from texelrt.glsl.ir.kinds import INDEX, integer_range, is_float, kind_of
+from texelrt.glsl.ir.reduce import Combine, over, reduce
+from texelrt.glsl.ir.tensor import Tensor, apply, compute
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.kinds import INDEX, integer_range, is_float, kind_of
-from texelrt.glsl.reduce import Combine, over, reduce
-from texelrt.glsl.tensor import Tensor, apply, compute
 from texelrt.ops.common import require
 from texelrt.ops.reductions import mean, same_value, widened
 from texelrt.ops.registry import Ints, operator

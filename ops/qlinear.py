@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import select
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import select
+from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.ops import activations, pooling
 from texelrt.ops.common import axis_of, in_layout, require, scalar
 from texelrt.ops.fused import embed_layer_normalization

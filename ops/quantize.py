@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, maximum, minimum, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import DType, integer_range, is_float
-from texelrt.glsl.reduce import Combine, reduce
-from texelrt.glsl.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import DType, integer_range, is_float
+from texelrt.glsl.ir.reduce import Combine, reduce
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, element_type, require
 from texelrt.ops.exact_division import divide_exactly

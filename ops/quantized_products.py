@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import is_float
-from texelrt.glsl.tensor import Tensor, apply, broadcast_shapes
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import is_float
+from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes
+from texelrt.glsl.kernels import linalg
 from texelrt.ops import integer_products, recurrent
 from texelrt.ops.cast import cast
 from texelrt.ops.common import require, scalar

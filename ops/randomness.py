@@ -10,14 +10,14 @@ from math import pi
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, minimum, select
-from texelrt.glsl.expr import Expr, const
-from texelrt.glsl.faults import fail_if
-from texelrt.glsl.index import flatten
-from texelrt.glsl.kinds import FLOAT, UINT, DType, is_float
-from texelrt.glsl.tensor import Tensor, apply, compute, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, minimum, select
+from texelrt.glsl.ir.expr import Expr, const
+from texelrt.glsl.ir.faults import fail_if
+from texelrt.glsl.ir.index import flatten
+from texelrt.glsl.ir.kinds import FLOAT, UINT, DType, is_float
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.cast import cast, converted
 from texelrt.ops.common import element_type, require, scalar
 from texelrt.ops.cumulative import running_sum

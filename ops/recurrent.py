@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from texelrt.glsl import faults, linalg, views
-from texelrt.glsl.algebra import call, clamp, maximum, pick, select
-from texelrt.glsl.expr import ZERO, Expr
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.tensor import Tensor, compute, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.algebra import call, clamp, maximum, pick, select
+from texelrt.glsl.ir.expr import ZERO, Expr
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.kernels import linalg
 from texelrt.ops.common import require
 from texelrt.ops.registry import operator
 from texelrt.ops.sequences import item

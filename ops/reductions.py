@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import FLOAT, is_float
-from texelrt.glsl.reduce import reduce
-from texelrt.glsl.tensor import Tensor, apply, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import FLOAT, is_float
+from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.tensor import Tensor, apply, compute
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Ints, operator
 from texelrt.ops.softmax import row_axes

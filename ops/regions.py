@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texelrt.glsl import faults, views
-from texelrt.glsl.algebra import call, clamp, maximum, minimum, select
-from texelrt.glsl.expr import Expr, const
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.reduce import over, reduce, total
-from texelrt.glsl.tensor import Tensor, apply, compute
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.algebra import call, clamp, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr, const
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.reduce import over, reduce, total
+from texelrt.glsl.ir.tensor import Tensor, apply, compute
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import require
 from texelrt.ops.registry import Ints, operator

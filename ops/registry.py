@@ -22,8 +22,8 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from texelrt.glsl.kinds import Array, DType
-from texelrt.glsl.tensor import Tensor
+from texelrt.glsl.ir.kinds import Array, DType
+from texelrt.glsl.ir.tensor import Tensor
 
 Host: TypeAlias = Array
 AlsoRead: TypeAlias = Tensor  # stays a tensor, and the operator reads its value too

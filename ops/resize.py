@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, clamp, inside, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import INDEX, Array, integer_range, is_float
-from texelrt.glsl.reduce import reduce, total
-from texelrt.glsl.tensor import Tensor, apply, checked_shape, compute, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, clamp, inside, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import INDEX, Array, integer_range, is_float
+from texelrt.glsl.ir.reduce import reduce, total
+from texelrt.glsl.ir.tensor import Tensor, apply, checked_shape, compute, constant
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axes_in, require
 from texelrt.ops.reductions import retyped, widened

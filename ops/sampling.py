@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from texelrt.glsl import linalg, views
-from texelrt.glsl.algebra import call, clamp, inside, minimum, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.index import unflatten
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, clamp, inside, minimum, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.index import unflatten
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.reduce import total
-from texelrt.glsl.tensor import Tensor, compute
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import require
 from texelrt.ops.conv import add_bias

@@ -12,16 +12,16 @@ from math import prod
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, maximum, select
-from texelrt.glsl.expr import ZERO, Expr
-from texelrt.glsl.faults import check_range
-from texelrt.glsl.index import flatten
-from texelrt.glsl.kinds import INDEX, INT, UINT, is_float, kind_of
-from texelrt.glsl.reduce import Combine, neutral, over
-from texelrt.glsl.tensor import Tensor, apply, compute, constant
-from texelrt.glsl.tracing import current
-from texelrt.glsl.views import replace
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, maximum, select
+from texelrt.glsl.ir.expr import ZERO, Expr
+from texelrt.glsl.ir.faults import check_range
+from texelrt.glsl.ir.index import flatten
+from texelrt.glsl.ir.kinds import INDEX, INT, UINT, is_float, kind_of
+from texelrt.glsl.ir.reduce import Combine, neutral, over
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.views import replace
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, moves_elements, require
 from texelrt.ops.gather import check_index_rows, position_of, require_element_indices

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import maximum, minimum, pick, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import INDEX, Array, is_float
-from texelrt.glsl.tensor import Tensor, compute, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import maximum, minimum, pick, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import INDEX, Array, is_float
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import axis_of, on_host, require, scalar
 from texelrt.ops.registry import Int, operator
 

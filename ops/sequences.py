@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import accumulate
 from typing import Any
 
-from texelrt.glsl import views
-from texelrt.glsl.tensor import Tensor, compute, constant
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Host, Int, Subgraph, Value, operator
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from math import prod
 
-from texelrt.glsl import views
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require
 from texelrt.ops.registry import Ints, Value, operator
 

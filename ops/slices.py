@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import clamp, maximum, minimum, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.tensor import Tensor, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import clamp, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require, scalar
 from texelrt.ops.registry import MICROSOFT, Ints, operator
 

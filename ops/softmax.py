@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from texelrt.glsl.algebra import call, select
-from texelrt.glsl.kernels.attention import SoftmaxOf
-from texelrt.glsl.reduce import reduce
-from texelrt.glsl.tensor import Tensor, apply
+from texelrt.glsl.ir.algebra import call, select
+from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.tensor import Tensor, apply
+from texelrt.glsl.kernels.compute.attention import SoftmaxOf
 from texelrt.ops.common import axis_of
 from texelrt.ops.registry import operator
 

@@ -11,12 +11,12 @@ from math import prod
 
 import numpy as np
 
-from texelrt.glsl import views
-from texelrt.glsl.algebra import call, lift, maximum, minimum, select
-from texelrt.glsl.expr import Expr, Operand, const
-from texelrt.glsl.kinds import INDEX, INT, is_float, kind_of
-from texelrt.glsl.reduce import over, total
-from texelrt.glsl.tensor import Tensor, apply, compute
+from texelrt.glsl.ir import views
+from texelrt.glsl.ir.algebra import call, lift, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr, Operand, const
+from texelrt.glsl.ir.kinds import INDEX, INT, is_float, kind_of
+from texelrt.glsl.ir.reduce import over, total
+from texelrt.glsl.ir.tensor import Tensor, apply, compute
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Int, operator
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl.kinds import Array
-from texelrt.glsl.tensor import Tensor, broadcast_shapes, checked_shape
-from texelrt.glsl.tracing import current
+from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes, checked_shape
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import on_host, require
 from texelrt.ops.registry import operator
 

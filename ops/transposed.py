@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from texelrt.glsl import faults, linalg, views
-from texelrt.glsl.algebra import all_of, inside, select
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.index import flatten, unflatten
+from texelrt.glsl.ir import faults, views
+from texelrt.glsl.ir.algebra import all_of, inside, select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.index import flatten, unflatten
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.kernels import linalg
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.reduce import total
-from texelrt.glsl.tensor import Tensor, compute
 from texelrt.ops.common import require
 from texelrt.ops.registry import Ints, operator
 from texelrt.ops.sorting import bisect, sort_order, taken_along

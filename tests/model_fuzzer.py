@@ -26,16 +26,16 @@ from onnx import AttributeProto, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import texelrt
-from texelrt.device.blocks import block_bytes
-from texelrt.feeds import FeedChecker
+from texelrt.api.feeds import FeedChecker
+from texelrt.compiler.plan import Weight
+from texelrt.compiler.planner import block_of
+from texelrt.device.opengl.blocks import block_bytes
+from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
-from texelrt.glsl.tracing import Trace
-from texelrt.loader import load_model
-from texelrt.plan import Weight
-from texelrt.planner import block_of
-from texelrt.runtime import Runtime
-from texelrt.support import require_support
-from texelrt.transfer import weight_texels
+from texelrt.loading.loader import load_model
+from texelrt.loading.support import require_support
+from texelrt.runtime.runtime import Runtime
+from texelrt.runtime.transfer import weight_texels
 
 LIMITS = texelrt.Limits(device_bytes=2**26, host_bytes=2**26, nodes=5000, loop_trips=100)
 MEMORY_CAP = 2**30  # of address space, beyond what the process had at the start

@@ -8,10 +8,10 @@ import pytest
 from harness import Session, assert_same, check_model, graph_model, node_model, normal, reference
 from onnx.helper import make_node
 
-from texelrt.glsl.kernels import selection
+from texelrt.glsl.kernels.compute import selection
+from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.kernels.winograd import Strips
 from texelrt.glsl.target import Target
 
 ROOMY = Target("compute", shared_bytes=2**16, half_arithmetic=True)

@@ -2,11 +2,11 @@ import numpy as np
 import onnx
 import pytest
 
-from texelrt.device.values import DeviceValue
-from texelrt.feeds import FeedChecker
+from texelrt.api.feeds import FeedChecker
+from texelrt.device.opengl.values import DeviceValue
 from texelrt.glsl.errors import InputError
 from texelrt.limits import Limits
-from texelrt.loader import load_model
+from texelrt.loading.loader import load_model
 
 
 def checker(inputs, initializers=""):

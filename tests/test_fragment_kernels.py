@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
-from texelrt.glsl.kernels.fragment import candidates, default_method
-from texelrt.glsl.kernels.fragment_column import Column
-from texelrt.glsl.kernels.fragment_tile import Tile
-from texelrt.glsl.kernels.fragment_winograd import WinogradColumn
-from texelrt.glsl.kernels.mipmap import Mipmap
+from texelrt.glsl.kernels.fragment.column import Column
+from texelrt.glsl.kernels.fragment.mipmap import Mipmap
+from texelrt.glsl.kernels.fragment.selection import candidates, default_method
+from texelrt.glsl.kernels.fragment.tile import Tile
+from texelrt.glsl.kernels.fragment.winograd import WinogradColumn
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct
 from texelrt.glsl.kernels.window import Window
 from texelrt.glsl.target import Target

@@ -8,9 +8,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from texelrt.glsl.errors import InputError, LimitError, ModelError, TexelError, UnsupportedError
-from texelrt.graph import AttributeReference
 from texelrt.limits import Limits
-from texelrt.loader import load_model
+from texelrt.loading.graph import AttributeReference
+from texelrt.loading.loader import load_model
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
 BRANCH = "If(c) <then_branch = a () => (float[] r) { r = Neg(late) }, else_branch = b () => (float[] x) {}>"

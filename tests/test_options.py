@@ -5,10 +5,10 @@ import onnx
 import onnxruntime
 import pytest
 
-from texelrt import options
+from texelrt.api import options
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.limits import Limits
-from texelrt.loader import load_model
+from texelrt.loading.loader import load_model
 
 
 @pytest.mark.parametrize("name", ["SessionOptions", "RunOptions"])

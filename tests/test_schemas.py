@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from texelrt.glsl.errors import ModelError
-from texelrt.graph import AttributeReference, Node, ValueType
-from texelrt.schemas import check_input_types, has_schema_body, schema_body
+from texelrt.loading.graph import AttributeReference, Node, ValueType
+from texelrt.loading.schemas import check_input_types, has_schema_body, schema_body
 
 FLOAT, INT64, BOOL = np.dtype("float32"), np.dtype("int64"), np.dtype("bool")
 MATRIX = ValueType("tensor", FLOAT, (2, 3))

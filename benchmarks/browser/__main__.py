@@ -19,7 +19,7 @@ from onnx import numpy_helper
 from playwright.sync_api import Browser, sync_playwright
 
 import texelrt
-from texelrt.glsl.kinds import Array, Shape
+from texelrt.glsl.ir.kinds import Array, Shape
 from texelrt.models import resnet
 from texelrt.web.server import Server
 

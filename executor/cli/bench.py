@@ -32,7 +32,7 @@ def register(commands: Commands) -> None:
 def bench(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    from texelrt.profiling import TimedSession
+    from texelrt.tuning.profiling import TimedSession
 
     start = perf_counter()
     with TimedSession(arguments.model, **session_settings(arguments)) as session:

@@ -42,7 +42,7 @@ def register(commands: Commands) -> None:
 
 def denoise(arguments: argparse.Namespace) -> None:
     from texelrt.cli import reading, writing
-    from texelrt.denoiser import Denoiser
+    from texelrt.denoising.denoiser import Denoiser
 
     writing.check_destination(arguments.output, arrays=False)
     color, is_linear = reading.read_picture(arguments.input), reading.is_float_picture(arguments.input)

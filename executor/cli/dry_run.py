@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from texelrt.device.device import open_device
-from texelrt.feeds import FeedChecker
+from texelrt.api.feeds import FeedChecker
+from texelrt.compiler.plan import Step
+from texelrt.compiler.planner import Planner
+from texelrt.compiler.recorder import described, tensors_in
+from texelrt.compiler.tracer import Constants, Tracer
+from texelrt.device.opengl.device import open_device
 from texelrt.glsl.errors import DeviceError, InputError
-from texelrt.glsl.kinds import Array, Shape
+from texelrt.glsl.ir.kinds import Array, Shape
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tracing import HostFunction, Trace
 from texelrt.glsl.target import Backend, Target
-from texelrt.glsl.tensor import Tensor
-from texelrt.glsl.tracing import HostFunction, Trace
-from texelrt.graph import Model
 from texelrt.limits import Limits
-from texelrt.plan import Step
-from texelrt.planner import Planner
-from texelrt.recorder import described, tensors_in
-from texelrt.runtime import Runtime
-from texelrt.tracer import Constants, Tracer
+from texelrt.loading.graph import Model
+from texelrt.runtime.runtime import Runtime
 
 
 class _NeedsValuesError(Exception):

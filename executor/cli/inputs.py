@@ -9,12 +9,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from texelrt.api.feeds import cast_exactly
+from texelrt.api.options import NodeArg
 from texelrt.cli.pictures import PictureOptions, picture_to_tensor
 from texelrt.cli.reading import file_kind, read_npy, read_npz, read_picture
-from texelrt.feeds import cast_exactly
 from texelrt.glsl.errors import InputError
-from texelrt.options import NodeArg
-from texelrt.parsing.value_types import DTYPES, tensor_type_text
+from texelrt.loading.value_types import DTYPES, tensor_type_text
 
 _DTYPES_BY_TEXT = {
     pattern.format(tensor_type_text(dtype)): dtype for dtype in DTYPES.values() for pattern in ("{}", "optional({})")

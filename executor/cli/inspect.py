@@ -12,8 +12,8 @@ from texelrt.cli.console import print_json, print_table, printable
 from texelrt.cli.samples import add_sample_options, sample_feed
 
 if TYPE_CHECKING:
-    from texelrt.graph import Model
-    from texelrt.plan import Step
+    from texelrt.compiler.plan import Step
+    from texelrt.loading.graph import Model
 
 
 def register(commands: Commands) -> None:
@@ -30,7 +30,7 @@ def register(commands: Commands) -> None:
 def inspect(arguments: argparse.Namespace) -> int:
     """The status is 1 if any node is unsupported."""
     from texelrt.limits import Limits
-    from texelrt.loader import load_model
+    from texelrt.loading.loader import load_model
 
     model = load_model(arguments.model, Limits())
     report = _describe(model)
@@ -54,7 +54,7 @@ def inspect(arguments: argparse.Namespace) -> int:
 
 
 def _describe(model: Model) -> dict[str, Any]:
-    from texelrt.support import all_nodes, unsupported_nodes
+    from texelrt.loading.support import all_nodes, unsupported_nodes
 
     graph = model.graph
     inputs = [info for info in graph.inputs if info.name not in graph.initializers]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from texelrt.feeds import cast_exactly
+from texelrt.api.feeds import cast_exactly
 from texelrt.glsl.errors import InputError
-from texelrt.graph import Dimension
+from texelrt.loading.graph import Dimension
 
 Pixels = NDArray[np.float32]
 """[height, width, channels], where white is 1."""

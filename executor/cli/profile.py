@@ -21,7 +21,7 @@ from texelrt.cli.samples import add_sample_options, sample_feed
 from texelrt.glsl.errors import InputError
 
 if TYPE_CHECKING:
-    from texelrt.plan import Step
+    from texelrt.compiler.plan import Step
 
 _NODES_SHOWN = 4
 
@@ -38,7 +38,7 @@ def register(commands: Commands) -> None:
 
 
 def profile(arguments: argparse.Namespace) -> None:
-    from texelrt.profiling import TimedSession, medians
+    from texelrt.tuning.profiling import TimedSession, medians
 
     if arguments.trace is not None and (arguments.trace.is_dir() or not arguments.trace.parent.is_dir()):
         raise InputError(f"--trace takes a file in a folder that exists, and {arguments.trace} is not one")

@@ -9,8 +9,8 @@ from texelrt.cli.arguments import add_picture_options
 from texelrt.glsl.errors import InputError
 
 if TYPE_CHECKING:
-    from texelrt.glsl.kinds import Array
-    from texelrt.graph import Graph, ValueInfo
+    from texelrt.glsl.ir.kinds import Array
+    from texelrt.loading.graph import Graph, ValueInfo
 
 
 def add_sample_options(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +32,9 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 def sample_feed(graph: Graph, arguments: argparse.Namespace) -> dict[str, Array]:
     """A named size that one input settles holds for the others too."""
+    from texelrt.api.options import NodeArg
     from texelrt.cli.inputs import read_feed
     from texelrt.cli.pictures import PictureOptions
-    from texelrt.options import NodeArg
 
     inputs = {info.name: info for info in graph.inputs if info.name not in graph.initializers}
     declared = [NodeArg.from_value_info(info) for info in inputs.values()]
@@ -71,7 +71,7 @@ def _random(info: ValueInfo, shape: tuple[int, ...], seed: int) -> Array:
 
     import numpy as np
 
-    from texelrt.glsl.kinds import is_float, is_numeric
+    from texelrt.glsl.ir.kinds import is_float, is_numeric
     from texelrt.limits import Limits
 
     dtype, generator = info.type.dtype, np.random.default_rng(seed)

@@ -20,9 +20,9 @@ def register(commands: Commands) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> None:
-    from texelrt import tuning_file
-    from texelrt.profiling import TimedSession
-    from texelrt.tuning import Tuner
+    from texelrt.compiler import tuning_file
+    from texelrt.tuning.profiling import TimedSession
+    from texelrt.tuning.tuner import Tuner
 
     def open_session() -> TimedSession:
         return TimedSession(arguments.model, **session_settings(arguments))

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from texelrt.api.session import InferenceSession
 from texelrt.glsl.errors import TexelError
-from texelrt.glsl.kinds import Array, is_float
-from texelrt.graph import Graph
-from texelrt.session import InferenceSession
+from texelrt.glsl.ir.kinds import Array, is_float
+from texelrt.loading.graph import Graph
 
 _FIRST_BATCH = 32
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from texelrt.device.blocks import block_bytes
+from texelrt.compiler.plan import Weight
+from texelrt.compiler.planner import Planner, block_of
+from texelrt.compiler.recorder import tensors_in
+from texelrt.compiler.tracer import Constants, Tracer
+from texelrt.device.opengl.blocks import block_bytes
 from texelrt.glsl.errors import InputError, UnsupportedError
-from texelrt.glsl.tracing import Choice, Trace
-from texelrt.plan import Weight
-from texelrt.planner import Planner, block_of
-from texelrt.recorder import tensors_in
-from texelrt.runtime import Runtime
+from texelrt.glsl.ir.tracing import Choice, Trace
+from texelrt.runtime.runtime import Runtime
 from texelrt.tiling.reach import stand_in
-from texelrt.tracer import Constants, Tracer
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.device.values import DeviceValue, TextureFeed
-from texelrt.device.views import Surface, TextureView
+from texelrt.device.opengl.values import DeviceValue, TextureFeed
+from texelrt.device.opengl.views import Surface, TextureView
 from texelrt.glsl.errors import InputError
-from texelrt.graph import Graph
+from texelrt.loading.graph import Graph
 
 
 class Images:

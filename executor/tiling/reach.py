@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from texelrt.compiler.recorder import described
+from texelrt.compiler.tracer import Constants, Tracer
 from texelrt.glsl.errors import InputError, UnsupportedError
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
-from texelrt.glsl.tensor import Tensor
-from texelrt.glsl.tracing import Trace
-from texelrt.graph import Graph, Model, Node
 from texelrt.limits import Limits
-from texelrt.recorder import described
+from texelrt.loading.graph import Graph, Model, Node
 from texelrt.tiling.rules import POINTWISE, RULES, TAKE_SIZES, Call, NotLocalError, Track
-from texelrt.tracer import Constants, Tracer
 
 Tracks = tuple[Track, ...]
 """Of the rows and of the columns."""

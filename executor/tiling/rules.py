@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from texelrt.glsl.tensor import Tensor
-from texelrt.graph import Node
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.loading.graph import Node
 
 _HALF = Fraction(1, 2)
 _ANY_INDEX = range(-(2**31), 2**31)

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from texelrt.device.views import Cutout, TextureView
+from texelrt.api.options import RunOptions
+from texelrt.device.opengl.views import Cutout, TextureView
 from texelrt.glsl.errors import InputError, LimitError
-from texelrt.options import RunOptions
 from texelrt.tiling.footprint import footprint
 from texelrt.tiling.grid import Side, cheapest, shares
 from texelrt.tiling.images import Images, shape_key
 from texelrt.tiling.reach import Reach, find_reach
 
 if TYPE_CHECKING:
-    from texelrt.session import InferenceSession
+    from texelrt.api.session import InferenceSession
 
 Progress = Callable[[int, int], object]
 """Called with the tiles done and the tiles in all, first with none done."""

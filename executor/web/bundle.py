@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.device.blocks import block_bytes
-from texelrt.glsl.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, integer_range, is_float, kind_of
+from texelrt.compiler.memory import enclosing
+from texelrt.compiler.plan import Size, Slot, Step, Stored, Weight
+from texelrt.device.opengl.blocks import block_bytes
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, integer_range, is_float, kind_of
 from texelrt.glsl.target import Target
-from texelrt.memory import enclosing
-from texelrt.plan import Size, Slot, Step, Stored, Weight
-from texelrt.run import RANDOM_KEY
-from texelrt.transfer import weight_texels
+from texelrt.runtime.replay import RANDOM_KEY
+from texelrt.runtime.transfer import weight_texels
 from texelrt.web.planning import BrowserPlan, share_slots
 
 FORMAT = 1

@@ -12,12 +12,12 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from texelrt.compiler.tracer import Constants, Tracer
 from texelrt.glsl.errors import InputError, LimitError
 from texelrt.glsl.target import Target
 from texelrt.limits import Limits
-from texelrt.loader import ModelSource, load_model
-from texelrt.support import require_support
-from texelrt.tracer import Constants, Tracer
+from texelrt.loading.loader import ModelSource, load_model
+from texelrt.loading.support import require_support
 from texelrt.web.bundle import WEIGHTS_FILE, Bundle
 from texelrt.web.planning import BrowserTrace, cut, plan_for_browser
 from texelrt.web.shapes import Shapes, input_types

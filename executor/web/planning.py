@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from texelrt.compiler.memory import Request, assign_slots
+from texelrt.compiler.plan import Segment, Size, Slot, Stored
+from texelrt.compiler.planner import Planner
+from texelrt.compiler.tracer import Tracer
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
-from texelrt.glsl.faults import guard_output
-from texelrt.glsl.kinds import DEVICE_RANGES, LONG, ULONG, Array, is_numeric, kind_of
-from texelrt.glsl.tensor import Tensor, constant, placeholder
-from texelrt.glsl.tracing import HostFunction, Trace
-from texelrt.glsl.views import concat
-from texelrt.graph import Graph
-from texelrt.memory import Request, assign_slots
+from texelrt.glsl.ir.faults import guard_output
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, Array, is_numeric, kind_of
+from texelrt.glsl.ir.tensor import Tensor, constant, placeholder
+from texelrt.glsl.ir.tracing import HostFunction, Trace
+from texelrt.glsl.ir.views import concat
+from texelrt.loading.graph import Graph
 from texelrt.ops.registry import Value
-from texelrt.plan import Segment, Size, Slot, Stored
-from texelrt.planner import Planner
-from texelrt.run import RANDOM_KEY
-from texelrt.tracer import Tracer
+from texelrt.runtime.replay import RANDOM_KEY
 from texelrt.web.shapes import InputType
 
 _ADVICE = "which a browser bundle cannot give it; cut the graph before it with --outputs"

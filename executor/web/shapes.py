@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texelrt.feeds import FeedChecker
+from texelrt.api.feeds import FeedChecker
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
-from texelrt.glsl.kinds import DType, Shape, is_numeric
-from texelrt.graph import Dimension, Graph, ValueInfo
+from texelrt.glsl.ir.kinds import DType, Shape, is_numeric
 from texelrt.limits import Limits
+from texelrt.loading.graph import Dimension, Graph, ValueInfo
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import reduce
 from math import prod
 
-from texelrt.glsl.algebra import inside, select
-from texelrt.glsl.expr import Expr, variable
-from texelrt.glsl.kernels.fragment_base import FragmentKernel, summed
+from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.source import Kernel
+from texelrt.glsl.ir.algebra import inside, select
+from texelrt.glsl.ir.expr import Expr, variable
+from texelrt.glsl.ir.kinds import Shape
+from texelrt.glsl.ir.tensor import Tensor, compute, tuned
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.tuned_kernel import TunedKernel
+from texelrt.glsl.kernels.fragment.base import FragmentKernel, summed
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.kinds import Shape
-from texelrt.glsl.layout import quads
-from texelrt.glsl.shader import Shader
-from texelrt.glsl.source import Kernel
-from texelrt.glsl.tensor import Tensor, compute, tuned
-from texelrt.glsl.tracing import current
-from texelrt.glsl.tuned import TunedKernel
 
 OUTPUTS = 4
 _GROUP = 64
@@ -81,7 +81,9 @@ class ComputeDepthwise(_Depthwise):
         taps = {"row": window.kernel[0], "column": window.kernel[1]}
         shader.accessor("load_weight", {"quad": quads(channels), **taps}, load_weight)
         shader.epilogue({**plane, "x": width}, lambda *position: position)
-        return Kernel((shader.source(shader.template("depthwise")),), -(-items // _GROUP), name="depthwise")
+        return Kernel(
+            (shader.source(shader.template("kernels/compute/depthwise")),), -(-items // _GROUP), name="depthwise"
+        )
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from texelrt.glsl.algebra import inside, select
-from texelrt.glsl.expr import ZERO, Expr
-from texelrt.glsl.index import flatten, unflatten
+from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.ir.algebra import inside, select
+from texelrt.glsl.ir.expr import ZERO, Expr
+from texelrt.glsl.ir.index import flatten, unflatten
+from texelrt.glsl.ir.kinds import Shape
+from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes
 from texelrt.glsl.kernels.window import Window
-from texelrt.glsl.kinds import Shape
-from texelrt.glsl.layout import quads
-from texelrt.glsl.tensor import Tensor, broadcast_shapes
 
 
 class Sizes(NamedTuple):

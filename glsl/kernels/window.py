@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from texelrt.glsl.expr import Expr
-from texelrt.glsl.kinds import Shape
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import Shape
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from texelrt.api.options import NodeArg
 from texelrt.cli.inputs import read_feed
 from texelrt.cli.pictures import PictureOptions
 from texelrt.cli.reading import read_labels
 from texelrt.cli.results import plain_arrays, top_classes
 from texelrt.cli.writing import replacing, write_outputs
 from texelrt.glsl.errors import InputError
-from texelrt.options import NodeArg
 
 GREY = np.random.default_rng(0).integers(0, 256, (6, 8), np.uint8)
 COLOUR = np.random.default_rng(1).integers(0, 256, (6, 8, 3), np.uint8)

@@ -8,9 +8,9 @@ import pytest
 from harness import BACKENDS, Session, assert_same, normal, reference
 from planning_tools import dry_session, model_of, planning
 
-from texelrt import programs
-from texelrt.glsl.source import Source, hole
-from texelrt.programs import ProgramCache
+from texelrt.compiler import programs
+from texelrt.compiler.programs import ProgramCache
+from texelrt.glsl.codegen.source import Source, hole
 
 WIDTH = 48
 

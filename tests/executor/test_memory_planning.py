@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from planning_tools import dry_session, model_of
 
 import texelrt
-from texelrt import engine
-from texelrt.memory import Request, assign_slots, enclosing
+from texelrt.compiler.memory import Request, assign_slots, enclosing
+from texelrt.compiler.plan import Slot
 from texelrt.models import resnet
-from texelrt.plan import Slot
+from texelrt.runtime import workspace as engine
 
 FORMATS = st.sampled_from(["f32", "i32"])
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))

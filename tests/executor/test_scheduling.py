@@ -6,9 +6,9 @@ from harness import BACKENDS, Session, assert_same, check_model, normal, referen
 from planning_tools import dry_session, model_of, operators_by_pass
 
 from texelrt import LimitError
-from texelrt.glsl.reduce import over
-from texelrt.glsl.tensor import compute, placeholder
-from texelrt.glsl.tracing import Trace
+from texelrt.glsl.ir.reduce import over
+from texelrt.glsl.ir.tensor import compute, placeholder
+from texelrt.glsl.ir.tracing import Trace
 
 IMAGE = {"x": (1, 8, 6, 7)}
 PRODUCERS = {

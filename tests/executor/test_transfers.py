@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness import Session, node_model, normal
 
-from texelrt.device import staging
+from texelrt.device.opengl import staging
 
 
 @pytest.mark.parametrize("threads", [1, 5])

@@ -11,12 +11,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from texelrt.glsl.algebra import lift, substitute
-from texelrt.glsl.expr import const, postorder, variable
-from texelrt.glsl.index import flatten, steps_by_one, unflatten
-from texelrt.glsl.kinds import INDEX
-from texelrt.glsl.tensor import axes_of, compute, constant, placeholder
-from texelrt.glsl.tracing import Trace
+from texelrt.glsl.ir.algebra import lift, substitute
+from texelrt.glsl.ir.expr import const, postorder, variable
+from texelrt.glsl.ir.index import flatten, steps_by_one, unflatten
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.tensor import axes_of, compute, constant, placeholder
+from texelrt.glsl.ir.tracing import Trace
 
 
 def branches(trees):

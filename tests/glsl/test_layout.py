@@ -6,11 +6,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from texelrt.glsl.expr import const
-from texelrt.glsl.layout import Layout, Reordered
+from texelrt.glsl.codegen.layout import Layout, Reordered
+from texelrt.glsl.ir.expr import const
+from texelrt.glsl.ir.tensor import axes_of, compute
+from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
-from texelrt.glsl.tensor import axes_of, compute
-from texelrt.glsl.tracing import Trace
 
 FLOAT32 = np.dtype(np.float32)
 

@@ -10,7 +10,7 @@ from harness import BACKENDS, Session, assert_same, normal
 
 import texelrt
 from texelrt import DeviceTensor, InferenceSession, InputError, LimitError, OrtValue, UnsupportedError
-from texelrt.device import pool
+from texelrt.runtime import pool
 
 DOUBLE = parse("(float[N] x) => (float[N] y) { y = Add(x, x) }")
 SAME = parse("(x) => (y) { y = Identity(x) }")

@@ -8,7 +8,7 @@ from harness import BACKENDS
 from numpy.testing import assert_allclose, assert_array_equal
 
 from texelrt import DeviceError, InferenceSession, InputError, TextureView
-from texelrt.device import blocks
+from texelrt.device.opengl import blocks
 
 SQUARE = parse("(float[1, C, H, W] x) => (float[1, C, H, W] y) { y = Mul(x, x) }")
 SAME = parse("(float[1, C, H, W] x) => (float[1, C, H, W] y) { y = Identity(x) }")

@@ -10,9 +10,9 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 import texelrt
-from texelrt.glsl import evaluate, primitives
-from texelrt.glsl.tensor import placeholder
-from texelrt.glsl.tracing import Trace
+from texelrt.glsl.ir import evaluate, primitives
+from texelrt.glsl.ir.tensor import placeholder
+from texelrt.glsl.ir.tracing import Trace
 from texelrt.ops import gguf
 from texelrt.ops.exact_division import divide_exactly
 

@@ -14,7 +14,7 @@ from harness import BACKENDS
 from serving import assert_right, batch, check_run, dense_model, in_new_process
 
 import texelrt
-from texelrt.device import current
+from texelrt.device.opengl import current
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -14,8 +14,9 @@ from harness import normal
 from serving import in_new_process
 from tza_files import tza_bytes
 
-from texelrt import TexelError, tuning_file
+from texelrt import TexelError
 from texelrt.cli.float_pictures import parse_pfm, write_pfm
+from texelrt.compiler import tuning_file
 from texelrt.glsl.target import Target
 from texelrt.models import tza
 

@@ -10,8 +10,9 @@ from onnx import numpy_helper
 from serving import check_run, dense_model
 
 import texelrt
-from texelrt import DeviceError, LimitError, Limits, SessionOptions, transfer
-from texelrt.device import gl as constants
+from texelrt import DeviceError, LimitError, Limits, SessionOptions
+from texelrt.device.opengl import gl as constants
+from texelrt.runtime import transfer
 
 ONE = {"x": np.ones(1, np.float32)}
 

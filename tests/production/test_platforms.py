@@ -10,7 +10,7 @@ import pytest
 from serving import in_new_process
 
 import texelrt
-from texelrt.device import contexts, current
+from texelrt.device.opengl import contexts, current
 
 on_mesa = pytest.mark.skipif(
     [each.name[:8] for each in texelrt.devices()] != ["llvmpipe"], reason="needs Mesa as the only driver"
@@ -18,9 +18,9 @@ on_mesa = pytest.mark.skipif(
 
 _USE_EVERYTHING = """
 import json, pytest
-from texelrt.device.compiler import in_dialect
-from texelrt.device.staging import can_map
-from texelrt.glsl.shader import FRAGMENT_VERSION
+from texelrt.device.opengl.programs import in_dialect
+from texelrt.device.opengl.staging import can_map
+from texelrt.glsl.codegen.shader import FRAGMENT_VERSION
 from texelrt.models import fashion
 images, labels = fashion.samples()
 (info,) = texelrt.devices()

@@ -8,10 +8,10 @@ from harness import graph_model, normal
 from onnx import helper
 
 from texelrt import DeviceError, InputError
-from texelrt.glsl.kernels import fragment
-from texelrt.glsl.kernels.fragment_tile import Tile
-from texelrt.profiling import TimedSession
-from texelrt.tuning import Tuner, agree
+from texelrt.glsl.kernels.fragment import selection as fragment
+from texelrt.glsl.kernels.fragment.tile import Tile
+from texelrt.tuning.profiling import TimedSession
+from texelrt.tuning.tuner import Tuner, agree
 
 FEEDS = {"x": normal(4, 8)}
 NODES = [helper.make_node("MatMul", ["x", f"w{name}"], [name], name=name) for name in "ab"]

@@ -10,13 +10,14 @@ import pytest
 from harness import assert_same, graph_model, normal, reference
 from onnx import helper
 
-from texelrt import InputError, devices, tuning_file
-from texelrt.glsl.kernels import selection
+from texelrt import InputError, devices
+from texelrt.compiler import tuning_file
+from texelrt.compiler.tuning_file import Setting
+from texelrt.glsl.kernels.compute import selection
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct
 from texelrt.glsl.kernels.window import Window
 from texelrt.glsl.target import Target
-from texelrt.profiling import TimedSession
-from texelrt.tuning_file import Setting
+from texelrt.tuning.profiling import TimedSession
 
 FORMAT_1 = Path(__file__).with_name("format1.json").read_text(encoding="utf-8")
 FEEDS = {"x": normal(1, 4, 6, 6)}

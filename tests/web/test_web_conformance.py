@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnx_suite_failures import EXPECTED_FAILURES
 
 import texelrt
-from texelrt.glsl.kinds import is_numeric
+from texelrt.glsl.ir.kinds import is_numeric
 from texelrt.ops.registry import find
 from texelrt.web.bundle import array_type
 

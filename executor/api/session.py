@@ -1,0 +1,300 @@
+"""`InferenceSession`: onnxruntime's interface over a `Runtime`."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from texelrt.api.feeds import FeedChecker
+from texelrt.api.io_binding import IOBinding, OrtValue, unwrapped, wrapped
+from texelrt.api.options import PROVIDER, NodeArg, RunOptions, SessionOptions
+from texelrt.compiler.tuning_file import stored_chooser
+from texelrt.device.opengl.device import (
+    Arguments,
+    Device,
+    DeviceInfo,
+    Result,
+    borrow_device,
+    open_device,
+    starting_driver,
+)
+from texelrt.device.opengl.views import Cutout, Surface, TextureView
+from texelrt.glsl.errors import DeviceError, InputError
+from texelrt.glsl.ir.kinds import Array, is_numeric
+from texelrt.glsl.target import Backend, Target
+from texelrt.loading.graph import Model, ModelMetadata
+from texelrt.loading.loader import ModelSource, load_model
+from texelrt.loading.support import require_support
+from texelrt.runtime.device_tensor import DeviceTensor
+from texelrt.runtime.replay import Destination
+from texelrt.runtime.runtime import Runtime
+from texelrt.tiling.tiler import Progress, Tiler
+
+if TYPE_CHECKING:
+    import moderngl
+    import onnx
+
+
+@dataclass(frozen=True)
+class Stats:
+    programs_compiled: int
+    plans_built: int
+    device_bytes: int
+    weight_bytes: int  # the part of `device_bytes` that constants take
+    passes: int  # in the last run
+    host_nodes: list[str]  # whose run-time data NumPy computed in the last run
+
+
+class InferenceSession:
+    """A model, ready to run on one device, or on an application's `context`, which must be current for every call.
+
+    `providers` and `provider_options` have no effect.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        backend: str = "auto",
+        device: int | None = None,
+        precision: str = "fp32",
+        context: moderngl.Context | None = None,
+    ) -> None:
+        options = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
+        self._open(model, options, backend, device, precision, context)
+
+    def _open(
+        self,
+        model: ModelSource | Model,
+        options: SessionOptions,
+        backend: str,
+        device: int | None,
+        precision: str,
+        context: moderngl.Context | None = None,
+    ) -> None:
+        self._options = options
+        if precision not in ("fp32", "fp16"):
+            raise InputError(f'precision must be "fp32" or "fp16", not {precision!r}')
+        if context is not None and device is not None:
+            raise InputError("a context is on its own device, so give device or context, not both")
+        with starting_driver() if context is None else nullcontext():
+            self._model = model if isinstance(model, Model) else load_model(model, options.limits)
+            require_support(self._model)
+        # A model that came as bytes travels in its loaded form, which saves holding the bytes as well.
+        source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else self._model
+        self._recipe = (source, replace(options), backend, device, precision) if context is None else None
+        self._device = open_device(device) if context is None else borrow_device(context)
+        self._feeds = FeedChecker(self._model.graph)
+        self._tiler = Tiler()
+        self._output_names = tuple(info.name for info in self._model.graph.outputs)
+        target = self._target(self._device.targets[_choose_backend(backend, self._device)], precision)
+        self._backend = target.backend
+        self._runtime: Runtime | None = Runtime(
+            self._model, self._device, target, self._options.limits, reuse_memory=self._options.enable_mem_reuse
+        )
+        self._runtime.chooser = stored_chooser(self._device.info.name, target)
+        self._finalizer = weakref.finalize(self, self._device.release_later, self._runtime.release)
+
+    def _target(self, offered: Target, precision: str) -> Target:
+        return replace(offered, half=precision == "fp16")
+
+    @property
+    def device(self) -> DeviceInfo:
+        return self._device.info
+
+    @property
+    def backend(self) -> str:
+        return self._backend
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        into: Mapping[str, Surface | TextureView | Cutout] | None = None,
+        keep_on_device: bool = False,
+    ) -> list[Any]:
+        """The outputs named, or all of them, as arrays, or as device tensors with `keep_on_device`.
+
+        An output that `into` names is written to that texture or framebuffer, which takes its place in the list.
+        """
+        names = self._checked_names(output_names) if output_names else self._output_names
+        feeds = self._feeds.prepare(input_feed)
+        if into is None and not keep_on_device:
+            return self._call(Runtime.run, feeds, names, run_options)
+        destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
+        destinations |= self._checked_targets(into)
+        results = self._call(Runtime.run, feeds, tuple(destinations), run_options, destinations)
+        found = {**dict(zip(destinations, results)), **(into or {})}
+        return [found[name] for name in names]
+
+    def run_tiled(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        into: Mapping[str, Surface | TextureView] | None = None,
+        tile: int | None = None,
+        memory_bytes: int | None = None,
+        progress: Progress | None = None,
+    ) -> list[Any]:
+        """What `run` gives for a fully convolutional model, computed in overlapping tiles.
+
+        A tile's sides are at most `tile` pixels, and its plan takes at most `memory_bytes` on the device; given
+        neither, it takes 1 GB. `progress(done, total)` may raise to cancel, as `run_options.terminate` does.
+        """
+        names = self._checked_names(output_names) if output_names else self._output_names
+        views = {name: TextureView.of(view, f"output {name!r}") for name, view in self._checked_targets(into).items()}
+        wanted = list(dict.fromkeys([*names, *views]))
+        found = self._tiler.run(self, wanted, input_feed, run_options, views, tile, memory_bytes, progress)
+        found.update(into or {})
+        return [found[name] for name in names]
+
+    def to_device(self, array: Array) -> DeviceTensor:
+        """A copy on the session's device, for a feed that serves many runs."""
+        array = np.asarray(array)
+        if not is_numeric(array.dtype):
+            raise InputError(f"an array of {array.dtype} cannot be held on the device")
+        array = np.asarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
+        return self._call(Runtime.upload, array)
+
+    def synchronize(self) -> None:
+        """Wait for the GPU. A run that reads nothing back returns before its work is done."""
+        self._device.call(self._device.gl.Finish)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        values = self.run(output_names, unwrapped(input_dict_ort_values, self), run_options)
+        return [wrapped(name, value) for name, value in zip(output_names or self._output_names, values)]
+
+    def stats(self) -> Stats:
+        return self._call(_stats)
+
+    def get_inputs(self) -> list[NodeArg]:
+        graph = self._model.graph
+        return [NodeArg.from_value_info(info) for info in graph.inputs if info.name not in graph.initializers]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        graph = self._model.graph
+        return [NodeArg.from_value_info(info) for info in graph.inputs if info.name in graph.initializers]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.from_value_info(info) for info in self._model.graph.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._model.metadata
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
+        """No effect."""
+
+    def disable_fallback(self) -> None:
+        """No effect: there is no other provider to fall back on."""
+
+    def enable_fallback(self) -> None:
+        """No effect."""
+
+    def close(self) -> None:
+        """Release what the session holds on the device, once any run in progress ends. Closing twice is harmless."""
+        self._runtime = None
+        self._finalizer()
+        self._device.collect()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """What opens it again: plans, programs and device memory stay behind."""
+        self._open_runtime()
+        if self._recipe is None:
+            raise TypeError("a session on an application's context cannot be pickled")
+        return self._recipe
+
+    def __setstate__(self, recipe: tuple[Any, ...]) -> None:
+        self._open(*recipe)
+
+    def __enter__(self) -> InferenceSession:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, work: Callable[[Runtime, *Arguments], Result], *arguments: *Arguments) -> Result:
+        """The runtime is looked up inside the device, since another thread may close it until then."""
+        return self._device.call(lambda: work(self._open_runtime(), *arguments))
+
+    def _open_runtime(self) -> Runtime:
+        if self._runtime is None:
+            raise InputError("the session is closed")
+        return self._runtime
+
+    def _checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
+        if isinstance(names, str):
+            raise InputError(f"output names go in a list: [{names!r}]")
+        for name in names:
+            if name not in self._output_names:
+                raise InputError(f"the model has no output {name!r}; its outputs are {list(self._output_names)}")
+        return tuple(names)
+
+    def _checked_targets(self, into: Mapping[str, object] | None) -> dict[str, TextureView | Cutout]:
+        if into is not None and not isinstance(into, Mapping):
+            raise InputError(f"into must be a dict from output names to textures, not {type(into).__name__}")
+        targets: dict[str, TextureView | Cutout] = {}
+        for name, given in (into or {}).items():
+            self._checked_names([name])
+            subject = f"the target of output {name!r}"
+            target = targets[name] = given if isinstance(given, Cutout) else TextureView.of(given, subject)
+            (target.view if isinstance(target, Cutout) else target).check(self._device, subject)
+        return targets
+
+
+def _stats(runtime: Runtime) -> Stats:
+    engine = runtime.engine
+    return Stats(
+        engine.programs_compiled,
+        runtime.plans_built,
+        engine.device_bytes,
+        engine.weight_bytes,
+        runtime.last_passes,
+        list(runtime.last_host_nodes),
+    )
+
+
+def _choose_backend(name: str, device: Device) -> Backend:
+    if name == "auto":
+        name = os.environ.get("TEXELRT_BACKEND") or "auto"
+    if name == "auto":
+        return "compute" if device.info.compute and not device.info.software else "fragment"
+    if name == "fragment":
+        return "fragment"
+    if name != "compute":
+        raise InputError(f'the backend must be "auto", "fragment" or "compute", not {name!r}')
+    if not device.info.compute:
+        raise DeviceError(f"the compute backend needs OpenGL 4.3, and {device.info.name} has {device.info.version}")
+    return "compute"

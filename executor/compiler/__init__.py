@@ -1,0 +1,1 @@
+"""From a graph, shapes and a target to a plan. It knows nothing of a device."""

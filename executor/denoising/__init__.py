@@ -1,0 +1,1 @@
+"""Open Image Denoise's networks, as an application of sessions."""

@@ -1,1 +1,0 @@
-"""From ONNX protobuf messages to the plain data of `texelrt.graph`, checking everything on the way."""

@@ -1,0 +1,1 @@
+"""Keeps a session's plans, and replays them on a device."""

@@ -1,0 +1,64 @@
+"""A tensor that stays on the GPU between runs."""
+
+from __future__ import annotations
+
+import weakref
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from texelrt.device.opengl.copies import Flat, copy
+from texelrt.device.opengl.device import Device, DeviceInfo
+from texelrt.device.opengl.passes import TexturePasses
+from texelrt.device.opengl.values import DeviceValue
+from texelrt.glsl.errors import InputError
+from texelrt.glsl.ir.kinds import Array, DType
+from texelrt.runtime.pool import BlockPool
+from texelrt.runtime.transfer import read_array
+
+
+class DeviceTensor(DeviceValue):
+    """It never changes, feeds any session on its device, and outlives the session that made it."""
+
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType, flat: Flat | None, pool: BlockPool):
+        """Made by sessions. An empty tensor has no storage."""
+        self.shape, self.dtype = shape, dtype
+        self._device, self.flat_storage = device, flat
+        if flat is not None:
+            weakref.finalize(self, pool.give_back, flat.blocks)
+
+    @property
+    def device(self) -> DeviceInfo:
+        return self._device.info
+
+    def numpy(self) -> Array:
+        """A copy on the host. It waits for the GPU."""
+        if self.flat_storage is None:
+            return np.empty(self.shape, self.dtype)
+        return self._device.call(read_array, self._device, self.flat_storage, prod(self.shape), self.dtype)
+
+    def check_device(self, device: Device, subject: str) -> None:
+        if device is not self._device:
+            raise InputError(f"{subject} is on another device or context than the session; feed its .numpy()")
+
+    def store(self, target: Flat, passes: TexturePasses) -> None:
+        assert self.flat_storage is not None
+        copy(self._device, self.flat_storage, target)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a DeviceTensor cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __copy__(self) -> DeviceTensor:
+        return self
+
+    def __deepcopy__(self, memo: object) -> DeviceTensor:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a DeviceTensor cannot be pickled; pickle its .numpy()")
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor({self.dtype} {list(self.shape)} on {self._device.info.name})"

@@ -1,0 +1,90 @@
+"""Arrays to and from the types that the device stores, with the checks that go with narrowing them."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from texelrt.compiler.plan import Weight
+from texelrt.device.opengl.copies import Flat
+from texelrt.device.opengl.device import Device
+from texelrt.glsl.codegen.layout import NUMPY_TYPES, Layout
+from texelrt.glsl.errors import InputError, LimitError, TexelError
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, SENTINEL, UINT, ULONG, Array, DType, kind_of
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tracing import Trace
+
+_THREADS = min(4, os.cpu_count() or 1)
+_LEAST_THREADED_BYTES = 2**18  # below this, packing is mostly Python, which threads only slow down
+_MOST_BYTES_AHEAD = 2**27
+
+
+def _narrowed(values: Array, error: type[TexelError], subject: str) -> Array:
+    kind = kind_of(values.dtype)
+    if kind in (LONG, ULONG):
+        lo, hi = DEVICE_RANGES[kind]
+        least, greatest = int(values.min()), int(values.max())
+        if least < lo or greatest > hi:
+            value = least if least < lo else greatest
+            raise error(f"{subject} holds {value}, which does not fit the 32 bits that integers have on the GPU")
+    return values
+
+
+def feed_texels(values: Array, name: str) -> Array:
+    """A feed in a flat layout. The last texel may be left short."""
+    if values.dtype == np.float32 or values.dtype == np.int32:
+        return values
+    with np.errstate(over="ignore"):
+        narrow = _narrowed(values, InputError, f"input {name!r}")
+        return narrow.astype(np.float32 if "float" in values.dtype.name else np.int32)
+
+
+def weight_texels(tensor: Tensor, layout: Layout) -> Array:
+    values = tensor.numpy()
+    kind = kind_of(values.dtype)
+    if kind in (LONG, ULONG):
+        lo, hi = DEVICE_RANGES[kind]
+        values = np.where(values >= SENTINEL, hi, np.where(values <= -SENTINEL, lo, values) if lo else values)
+    with np.errstate(over="ignore"):
+        return layout.pack(_narrowed(values, LimitError, f"the constant of {tensor.origin or 'the model'}"))
+
+
+def packed_weights(weights: Sequence[Weight], host_bytes: int) -> Generator[Array, None, None]:
+    """The texels of each in turn. Threads rearrange the large ones, a bounded way ahead of their upload."""
+
+    def pack(at: int) -> Array:
+        with Trace(host_bytes=host_bytes).active():
+            return weight_texels(weights[at].tensor, weights[at].layout)
+
+    sizes = [weight.layout.texels * weight.layout.texel_bytes for weight in weights]
+    waiting = deque(at for at, size in enumerate(sizes) if size >= _LEAST_THREADED_BYTES)
+    started: dict[int, Future[Array]] = {}
+    threads = ThreadPoolExecutor(_THREADS, "texelrt-weights")
+    try:
+        for at in range(len(weights)):
+            while waiting and (not started or sum(sizes[each] for each in (*started, waiting[0])) <= _MOST_BYTES_AHEAD):
+                ahead = waiting.popleft()
+                try:
+                    started[ahead] = threads.submit(pack, ahead)
+                except RuntimeError:  # no thread can be had, as once the main thread has ended
+                    waiting.clear()
+            yield started.pop(at).result() if at in started else pack(at)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def read_array(device: Device, flat: Flat, size: int, dtype: DType) -> Array:
+    """The tensor of `size` elements that `flat` holds. The device is entered."""
+    layout = flat.layout
+    texels = np.empty(layout.texels * 4, NUMPY_TYPES[layout.format])
+    flat.read(texels)
+    device.check("running the model")
+    values = texels[:size].reshape(layout.shape)
+    if values.dtype == dtype:
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (values.view(np.uint32) if kind_of(dtype) in (UINT, ULONG) else values).astype(dtype)

@@ -1,0 +1,1 @@
+"""Timing a model's passes, and finding the fastest kernels for it."""

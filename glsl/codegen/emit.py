@@ -1,0 +1,169 @@
+"""Lowered expressions as GLSL statements: each value once, outside every loop that it does not depend on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from texelrt.glsl.codegen.source import hole
+from texelrt.glsl.ir.expr import Expr, postorder
+from texelrt.glsl.ir.kinds import BOOL, FLOAT, GLSL_TYPES, INT
+from texelrt.glsl.ir.primitives import PRIMITIVES
+from texelrt.glsl.ir.reduce import neutral
+
+
+class Emitter:
+    """With `team` above 1, that many invocations share each outermost loop, and all of them get its result."""
+
+    def __init__(self, team: int = 1, reader: str = "input") -> None:
+        self.lines: list[str] = []
+        self.team = team
+        self._reader = reader  # the name of the functions that fetch, without their numbers
+        self.team_reductions: set[tuple[str, str, str]] = set()  # combine, type, GLSL of combining a and b
+        self.trips = 0
+        self._names: dict[Expr, str] = {}
+        self._count = 0
+        self._depth = 1
+        self._open_loops = 0
+        self._repeats = 1
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def values(self, roots: Sequence[Expr]) -> list[str]:
+        """Emit what `roots` need, and give the GLSL that stands for each."""
+        self.hoist(roots)
+        return [self._names[root] for root in roots]
+
+    def hoist(self, roots: Sequence[Expr]) -> None:
+        """Emit the parts of `roots` that need no loop but the open ones. Loops that can share their trips do."""
+        names = self._names
+        stages: dict[Expr, int] = {}
+        loops: dict[tuple[int, Expr], list[Expr]] = defaultdict(list)
+        plain: dict[int, list[Expr]] = defaultdict(list)
+        closed, last = ~self._open_loops, 0
+        for item in postorder(roots, lambda item: item not in names):
+            stage = 0
+            if item not in names:
+                for arg in item.args:
+                    if stages[arg] > stage:
+                        stage = stages[arg]
+                if item.loops & closed:
+                    pass
+                elif item.op == "reduce":
+                    stage += 1
+                    last = max(last, stage)
+                    loops[stage, item.args[0]].append(item)
+                else:
+                    plain[stage].append(item)
+            stages[item] = stage
+        for stage in range(last + 1):
+            for (loop_stage, counter), reductions in loops.items():
+                if loop_stage == stage:
+                    self._reduce(counter, reductions)
+            for item in plain[stage]:
+                self._define(item)
+
+    @contextmanager
+    def loop(self, counter: Expr) -> Iterator[None]:
+        name, trips = f"k{counter.value[0]}", counter.hi + 1
+        shared = self.team > 1 and not self._open_loops
+        start, step = ("member", f"{name} += {self.team}") if shared else ("0", f"{name}++")
+        self.line(f"for (int {name} = {start}; {name} < {hole(trips)}; {step}) {{")
+        outside = len(self._names), self._open_loops, self._repeats
+        self._names[counter] = name
+        self._open_loops |= counter.loops
+        self.trips += 2 * self._repeats
+        self._repeats *= -(-trips // self.team) if shared else trips
+        self.trips += self._repeats
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+        known, self._open_loops, self._repeats = outside
+        while len(self._names) > known:
+            self._names.popitem()
+
+    def _variable(self, glsl_type: str, value: str) -> str:
+        name = f"v{self._count}"
+        self._count += 1
+        self.line(f"{glsl_type} {name} = {value};")
+        return name
+
+    def _reduce(self, counter: Expr, reductions: Sequence[Expr]) -> None:
+        totals = [
+            self._variable(GLSL_TYPES[item.kind], _constant(neutral(item.value, item.kind))) for item in reductions
+        ]
+        forms = [PRIMITIVES[item.value].source(item.kind) for item in reductions]
+        with self.loop(counter):
+            for total, form, term in zip(totals, forms, self.values([item.args[1] for item in reductions])):
+                self.line(f"{total} = {form.format(total, term)};")
+        for item, total, form in zip(reductions, totals, forms):
+            if self.team > 1 and not self._open_loops:
+                self.team_reductions.add((item.value, GLSL_TYPES[item.kind], form.format("a", "b")))
+                self.line(f"{total} = team_{item.value}({total});")
+            self._names[item] = total
+
+    def _define(self, item: Expr) -> None:
+        op, args = item.op, [self._names[arg] for arg in item.args]
+        if op == "const":
+            name = _constant(item)
+        elif op == "var":
+            name = item.value[0]
+        elif op == "parameter":
+            name = item.value
+        elif op == "lane" and item.args[1].op == "const":
+            name = f"{args[0]}.{'xyzw'[item.args[1].value]}"
+        elif op == "fetch":
+            name = self._variable("ivec4" if item.kind is INT else "vec4", f"{self._reader}{item.value}({args[0]})")
+        elif op == "cast" and GLSL_TYPES[item.kind] == GLSL_TYPES[item.args[0].kind]:
+            name = args[0]
+        else:
+            name = self._variable(GLSL_TYPES[item.kind], _operation(item, args))
+        self._names[item] = name
+
+
+def _constant(item: Expr) -> str:
+    return ("false", "true")[item.value] if item.kind is BOOL else hole(item.value, item.kind)
+
+
+def _is_invocation(index: Expr) -> bool:
+    """Whether it is the number of the invocation, or what is left of it as it is split into a position."""
+    while index.op == "quotient":
+        index = index.args[0]
+    return index.op == "var" and index.value[0] in ("texel", "item")
+
+
+def _conversion(cast: Expr) -> str:
+    source = cast.args[0]
+    if source.kind is FLOAT and GLSL_TYPES[cast.kind] == "uint":
+        return "to_unsigned"
+    while source.op == "cast" and GLSL_TYPES[source.kind] == "int":
+        source = source.args[0]
+    return "to_float" if cast.kind is FLOAT and GLSL_TYPES[source.kind] == "uint" else GLSL_TYPES[cast.kind]
+
+
+def _operation(item: Expr, args: list[str]) -> str:
+    op = item.op
+    if op == "linear":
+        factors, offset = item.value
+        terms = [arg if factor == 1 else f"{arg} * {hole(factor)}" for arg, factor in sorted(zip(args, factors))]
+        return " + ".join([*terms, hole(offset)] if offset else terms)
+    if op == "products":
+        return " + ".join(f"{a} * {b}" for a, b in zip(args[::2], args[1::2]))
+    if op in ("quotient", "remainder"):
+        if _is_invocation(item.args[0]):
+            # Once for each invocation, and so not worth a literal or a shift: this form suits every size.
+            return f"int(uint({args[0]}) {'/' if op == 'quotient' else '%'} uint({hole(item.value)}))"
+        if item.value == 4:
+            return f"{args[0]} >> 2" if op == "quotient" else f"{args[0]} & 3"
+        signed = "floor_div" if op == "quotient" else "floor_mod"
+        return f"{signed if item.args[0].lo < 0 else op}({args[0]}, {hole(item.value)})"
+    if op in ("lane", "clamp_offset"):
+        return f"{'lane_of' if op == 'lane' else op}({args[0]}, {args[1]})"
+    if op == "select":
+        return "{} ? {} : {}".format(*args)
+    if op == "cast":
+        return f"{_conversion(item)}({args[0]})"
+    return PRIMITIVES[op].source(item.args[0].kind).format(*args)

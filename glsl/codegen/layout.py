@@ -1,0 +1,131 @@
+"""The texture-layout manager: where each element of a tensor lives.
+
+    indices  <->  (texel offset, lane)  <->  (piece, x, y)
+
+Four neighbours along the packed axis share a texel, so an image packed on its channels is [N][C/4][H][W] texels. A flat
+layout packs row-major order itself, as NumPy has it. The lanes past the end of the packed axis hold anything; whoever
+combines lanes masks them. Texels fill the rows of a texture, or a buffer, and go on in further pieces if need be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from texelrt.glsl.ir.algebra import substitute
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.index import divide, flatten, unflatten
+from texelrt.glsl.ir.interning import cached
+from texelrt.glsl.ir.kinds import FLOAT, Array, DType, Shape, kind_of
+from texelrt.glsl.ir.tensor import axes_of
+from texelrt.glsl.ir.views import replace
+from texelrt.glsl.target import Target
+
+Format = Literal["f32", "f16", "i32"]
+
+NUMPY_TYPES: dict[str, DType] = {"f32": np.dtype(np.float32), "f16": np.dtype(np.float16), "i32": np.dtype(np.int32)}
+
+_TILE = 128  # software rasterisers share 64-pixel tiles among threads, so even a small texture should span two
+
+
+def quads(count: int) -> int:
+    """The texels that `count` values fill."""
+    return -(-count // 4)
+
+
+def flat_axis(shape: Shape) -> int | None:
+    """The packed axis that gives the same memory as a flat layout, if one does."""
+    wide = [axis for axis, extent in enumerate(shape) if extent > 1]
+    return wide[-1] if wide and (len(wide) == 1 or shape[wide[-1]] % 4 == 0) else None
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: Shape
+    axis: int | None  # None is flat
+    format: Format
+    piece_texels: int
+
+    @classmethod
+    def of(
+        cls, shape: Shape, dtype: DType, axis: int | None, target: Target, *, half: bool = False, targets: int = 1
+    ) -> Layout:
+        """`targets` makes a piece of each entry of the first axis."""
+        storage: Format = "i32" if kind_of(dtype) is not FLOAT else "f16" if half else "f32"
+        whole = cls(shape, flat_axis(shape) if axis is None else axis, storage, 1)
+        return cls(shape, whole.axis, storage, max(1, min(whole.texels // targets, target.piece_texels)))
+
+    @cached
+    def extents(self) -> Shape:
+        """The shape in texels."""
+        if self.axis is None:
+            return (quads(prod(self.shape)),)
+        return replace(self.shape, self.axis, quads(self.shape[self.axis]))
+
+    @cached
+    def texels(self) -> int:
+        return prod(self.extents)
+
+    @property
+    def is_flat(self) -> bool:
+        return self.axis is None or self.axis == flat_axis(self.shape)
+
+    @cached
+    def pieces(self) -> tuple[int, ...]:
+        """The number of texels in each piece."""
+        return tuple(min(self.piece_texels, self.texels - at) for at in range(0, self.texels, self.piece_texels))
+
+    @cached
+    def width_bits(self) -> int:
+        """Textures are a power of two wide, so that x and y are a mask and a shift of the offset."""
+        square = ((self.piece_texels - 1).bit_length() + 1) // 2
+        return max(square, min(_TILE, self.piece_texels // 4 or 1).bit_length() - 1)
+
+    def texture_size(self, piece: int) -> tuple[int, int]:
+        return 1 << self.width_bits, ((self.pieces[piece] - 1) >> self.width_bits) + 1
+
+    @property
+    def texel_bytes(self) -> int:
+        return 4 * NUMPY_TYPES[self.format].itemsize
+
+    def locate(self, indices: Sequence[Expr]) -> tuple[Expr, Expr]:
+        """An element's texel offset and lane."""
+        if self.axis is None:
+            return divide(flatten(indices, self.shape), 4)
+        texel, lane = divide(indices[self.axis], 4)
+        return flatten(replace(indices, self.axis, texel), self.extents), lane
+
+    def lanes(self, position: Sequence[Expr]) -> list[tuple[Expr, ...] | None]:
+        """The indices in each lane of the texel at `position` in `extents`; None where a lane is never used."""
+        if self.axis is None:
+            return [
+                unflatten(position[0] * 4 + lane, self.shape) if lane < prod(self.shape) else None for lane in range(4)
+            ]
+        first, extent = position[self.axis] * 4, self.shape[self.axis]
+        return [replace(position, self.axis, first + lane) if lane < extent else None for lane in range(4)]
+
+    def pack(self, values: Array) -> Array:
+        """`values`, already of the storage type or castable to it, as one run of texels."""
+        rows, axis = (values.reshape(-1), 0) if self.is_flat else (values, self.axis or 0)
+        length = rows.shape[axis]
+        if length % 4:
+            rows = np.pad(rows, [(0, -length % 4 * (at == axis)) for at in range(rows.ndim)])
+        split = rows.reshape(*rows.shape[:axis], quads(length), 4, *rows.shape[axis + 1 :])
+        return np.ascontiguousarray(np.moveaxis(split, axis + 1, -1), NUMPY_TYPES[self.format]).reshape(-1)
+
+
+@dataclass(frozen=True)
+class Reordered(Layout):
+    """The memory of `stored` under another shape: a kernel writes through this to where its result's tail belongs."""
+
+    stored: Layout
+    indices: tuple[Expr, ...]  # in `stored`, of the element at `axes_of(shape)`
+
+    def locate(self, indices: Sequence[Expr]) -> tuple[Expr, Expr]:
+        axes = axes_of(self.shape)
+        values = {axis: at for axis, at in zip(axes, indices) if axis.op == "var"}
+        return self.stored.locate(substitute(self.indices, values))

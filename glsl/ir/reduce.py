@@ -1,0 +1,149 @@
+"""Loops in expressions, and reductions of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import inf, prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from texelrt.glsl.ir import algebra
+from texelrt.glsl.ir.expr import ZERO, Expr, Operand, const, node, postorder, variable
+from texelrt.glsl.ir.index import unflatten
+from texelrt.glsl.ir.kinds import (
+    BOOL,
+    DEVICE_RANGES,
+    FLOAT,
+    INDEX,
+    INT,
+    LONG,
+    UINT,
+    ULONG,
+    Kind,
+    Shape,
+    integer_range,
+    kind_of,
+)
+from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.ir.tracing import current
+
+Combine = Literal["add", "mul", "min", "max"]
+
+# llvmpipe stops an invocation after 65,535 loop trips in all, and one long float sum loses digits.
+_LONGEST_LOOP = 16384
+_BLOCK = 2048
+_PARTIAL_TYPES = {BOOL: "bool", INDEX: "int32", INT: "int32", UINT: "uint32", LONG: "int64", ULONG: "uint64"}
+
+
+class Rows(NamedTuple):
+    """Marks a reduction of a tensor of `shape` over every axis from `axis` on."""
+
+    shape: Shape
+    axis: int
+
+
+def neutral(combine: str, kind: Kind) -> Expr:
+    if combine in ("add", "mul"):
+        return const(combine == "mul", kind)
+    lo, hi = (-inf, inf) if kind is FLOAT else DEVICE_RANGES[kind]
+    return const(hi if combine == "min" else lo, kind)
+
+
+def loop(combine: str, counter: Expr, body: Expr) -> Expr:
+    """One loop over the variable `counter`."""
+    trips = counter.hi + 1
+    bounds: tuple[int, int] | None = body.lo, body.hi
+    if combine in ("add", "mul") and body.kind is not FLOAT:
+        unbounded = (-(2**63), 2**63 - 1)
+        lo, hi = (min(0, body.lo * trips), max(0, body.hi * trips)) if combine == "add" else unbounded
+        wraps = lo < DEVICE_RANGES[body.kind][0] or hi > DEVICE_RANGES[body.kind][1]
+        bounds = None if wraps and body.kind not in (LONG, ULONG) else (lo, hi)
+    return node("reduce", body.kind, (counter, body), combine, bounds)
+
+
+def over(combine: Combine, extents: Sequence[int], term: Callable[..., Operand]) -> Expr:
+    """Combine `term(j, k, ...)` over nested loops. On booleans, "min" is all and "max" is any."""
+    if not extents:
+        value = algebra.lift(term())
+        return value.to(INDEX) if value.kind is BOOL and combine in ("add", "mul") else value
+    trace = current()
+    counter = variable(trace.loop_depth, int(extents[0])) if extents[0] else ZERO
+    trace.loop_depth += 1
+    try:
+        body = over(combine, extents[1:], lambda *rest: term(counter, *rest))
+    finally:
+        trace.loop_depth -= 1
+    if counter is ZERO:
+        return body if extents[0] else neutral(combine, body.kind)
+    inner = loop_trips([body], counter.loops) + 1
+    if extents[0] * inner <= _LONGEST_LOOP:
+        return loop(combine, counter, body)
+    return _in_blocks(combine, counter, body, max(1, _BLOCK // inner))
+
+
+def total(extents: Sequence[int], term: Callable[..., Operand]) -> Expr:
+    return over("add", extents, term)
+
+
+def loop_trips(roots: Iterable[Expr], within: int = -1) -> int:
+    """The trips that the loops in `roots` make, of those that depend on the levels `within` if given."""
+    outermost = postorder(roots, lambda item: item.loads and item.op != "reduce")
+    loops = [item for item in outermost if item.op == "reduce" and (within < 0 or item.loops & within)]
+    return sum((item.args[0].hi + 1) * (1 + loop_trips([item.args[1]], item.args[0].loops)) + 2 for item in loops)
+
+
+def _in_blocks(combine: Combine, counter: Expr, body: Expr, block: int) -> Expr:
+    """A long loop as a tensor of partial results and a short loop over that."""
+    trips = counter.hi + 1
+    outer = [x for x in postorder([body]) if x.op == "var" and x.loops & body.loops == x.loops and x is not counter]
+
+    def partial(*indices: Expr) -> Expr:
+        def term(offset: Expr) -> Expr:
+            position = indices[-1] * block + offset
+            value = _substitute(body, {**dict(zip(outer, indices)), counter: position})
+            return algebra.select(position < trips, value, neutral(combine, body.kind))
+
+        return over(combine, [block], term)
+
+    wide = any(item.op == "load" and item.value.dtype == np.float64 for item in postorder([body]))
+    dtype = _PARTIAL_TYPES.get(body.kind, "float64" if wide else "float32")
+    partials = compute([*(x.hi + 1 for x in outer), -(-trips // block)], dtype, partial)
+    return over(combine, partials.shape[-1:], lambda at: partials[(*outer, at)]).to(body.kind)
+
+
+def _substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    results = dict(values)
+    for item in postorder([root], lambda item: item.op != "reduce"):
+        if item.op == "reduce":
+            results[item] = _substitute_loop(item, values)
+        elif item.op == "load":
+            results[item] = item.value[[results[arg] for arg in item.args]]
+        elif item not in results:
+            results[item] = algebra.rebuild(item, [results[arg] for arg in item.args])
+    return results[root]
+
+
+def _substitute_loop(item: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    counter, body = item.args
+    return over(item.value, [counter.hi + 1], lambda fresh: _substitute(body, {**values, counter: fresh}))
+
+
+def reduce(x: Tensor, combine: Combine, axes: Iterable[int]) -> Tensor:
+    """Combine along `axes`, which are not negative and stay in the shape with size 1."""
+    reduced = sorted(set(axes))
+    extents = [x.shape[axis] for axis in reduced]
+
+    def element(*indices: Expr) -> Operand:
+        def term(offset: Expr) -> Expr:
+            moved = dict(zip(reduced, unflatten(offset, extents)))
+            return x[[moved.get(axis, position) for axis, position in enumerate(indices)]]
+
+        if x.size == 0 and combine in ("min", "max") and kind_of(x.dtype) is not FLOAT:
+            return const(integer_range(x.dtype)[combine == "min"], kind_of(x.dtype))
+        return over(combine, [prod(extents)], term)
+
+    result = compute([1 if axis in reduced else extent for axis, extent in enumerate(x.shape)], x.dtype, element)
+    if result.reduces and result.inputs == (x,) and prod(result.shape[reduced[0] :]) == 1:
+        result.meaning = Rows(x.shape, reduced[0])
+    return result

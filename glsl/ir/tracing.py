@@ -1,0 +1,107 @@
+"""The trace in progress: what building a tensor may ask of whoever is running the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from texelrt.glsl.errors import InputError, LimitError, TexelError, UnsupportedError
+from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.target import Target
+
+if TYPE_CHECKING:
+    from texelrt.glsl.ir.tensor import Tensor
+
+Choice = TypeVar("Choice")
+HostFunction = Callable[..., Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A fault: any true element of `failed` raises `error`."""
+
+    failed: Tensor
+    message: str
+    error: type[TexelError] = InputError
+
+
+class FeedRange(NamedTuple):
+    """A fault that the host can find before it uploads: a value of a feed outside lo..hi."""
+
+    name: str
+    lo: int
+    hi: int
+    message: str
+
+
+@dataclass(eq=False)
+class Trace:
+    """This base serves graphs that need no run-time value; the executor's subclass can pause and read one."""
+
+    target: Target = field(default_factory=Target)
+    tensor_elements: int = 2**31 - 1
+    host_bytes: int = 2**33
+    loop_trips: int = 10_000
+    shapes_vary: bool = False  # whether this session has already run other shapes
+    origin: str = ""  # the label of the node being traced
+    loop_depth: int = 0
+    checks: list[Check] = field(default_factory=list)
+    feed_ranges: list[FeedRange] = field(default_factory=list)
+    held: list[Callable[[], Any]] = field(default_factory=list)
+
+    def read(self, tensor: Tensor) -> Array:
+        """The value of a shape, condition or count. The plan holds only while later runs find the same value."""
+        if not tensor.constant:
+            raise UnsupportedError("it needs a run-time value on the host")
+        return tensor.numpy()
+
+    def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Compute with NumPy on each run, for results whose size depends on values. `stats()` reports the node."""
+        raise UnsupportedError("it needs the host at run time")
+
+    def random_key(self) -> Tensor:
+        """Three uint32s: one random for each session, the number of the run, and the number of this call in it."""
+        raise UnsupportedError("it needs random numbers")
+
+    def choose(self, problem: str, candidates: Callable[[], Sequence[Choice]], default: Choice) -> Choice:
+        """The kernel parameters to use for `problem`: `default`, unless tuning found a better candidate."""
+        return default
+
+    def check_trips(self, trips: int) -> None:
+        """Loops unroll, so each trip costs planning time and memory."""
+        if trips > self.loop_trips:
+            raise LimitError(f"it would loop more than the limit of {self.loop_trips} times (loop_trips)")
+
+    def check_host_bytes(self, count: int, subject: str) -> None:
+        """Before NumPy builds something whose size the model chooses."""
+        if count > self.host_bytes:
+            raise LimitError(
+                f"{subject} would take {count:,} bytes, over the limit of {self.host_bytes:,} (host_bytes)"
+            )
+
+    @contextmanager
+    def holding(self, values: Callable[[], Any]) -> Iterator[None]:
+        """Keep the tensors in `values()` on the device across reads; others may have to be computed again."""
+        self.held.append(values)
+        try:
+            yield
+        finally:
+            self.held.pop()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Trace] = ContextVar("trace")
+
+
+def current() -> Trace:
+    return _current.get()

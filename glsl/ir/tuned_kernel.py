@@ -1,0 +1,42 @@
+"""What the scheduler knows of a tuned kernel."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from texelrt.glsl.codegen.shader import Shader
+    from texelrt.glsl.codegen.source import Kernel
+    from texelrt.glsl.ir.tensor import Tensor
+
+
+class TunedKernel(ABC):
+    """Subclasses are frozen dataclasses that hold no tensor: equal kernels on equal inputs render the same source."""
+
+    @property
+    def problem(self) -> str:
+        """The name under which its parameters were chosen, if there was a choice."""
+        return ""
+
+    @property
+    def half_storage(self) -> bool:
+        """Whether fp16 precision may keep its operands and result in 16 bits."""
+        return True
+
+    @property
+    @abstractmethod
+    def input_axes(self) -> tuple[int | None, ...]:
+        """The axis on which each input should be packed; None for an input that is read as it is."""
+
+    @property
+    @abstractmethod
+    def output_axis(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @abstractmethod
+    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel: ...

@@ -1,0 +1,1 @@
+"""The compute path's tuned kernels, and the choice among them."""

@@ -1,0 +1,108 @@
+"""The compute path's kernels for a `Product`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.source import Kernel
+from texelrt.glsl.ir.algebra import select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tuned_kernel import TunedKernel
+from texelrt.glsl.ir.views import replace
+from texelrt.glsl.kernels.compute.gemm_blocking import Tiling
+from texelrt.glsl.kernels.product import Product
+
+
+@dataclass(frozen=True)
+class Gemm(TunedKernel):
+    product: Product
+    tiling: Tiling
+    constant_b: bool
+    half_arithmetic: bool = False  # then b is as `staged` gives it
+
+    @property
+    def problem(self) -> str:
+        return self.product.problem
+
+    @property
+    def half_storage(self) -> bool:
+        """Products of two activations, such as attention's scores, take masks far beyond the range of 16 bits."""
+        return self.constant_b
+
+    @property
+    def input_axes(self) -> tuple[int | None, ...]:
+        # The direct kernel loads 4×4 blocks of b, which are four texels whichever way it is packed.
+        return self.product.axes[0], self.product.axes[1] if self.constant_b or self.tiling.depth else None
+
+    @property
+    def output_axis(self) -> int:
+        return self.product.axes[2]
+
+    @property
+    def flops(self) -> int:
+        return self.product.sizes.flops
+
+    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
+        product, tiling, sizes = self.product, self.tiling, self.product.sizes
+        texels, depth = quads(sizes.columns), quads(sizes.depth)
+        row_tiles, column_tiles = tiling.tiles(sizes)
+
+        def masked(k: Expr, value: Expr) -> Expr:
+            return select(shader.lowering.below(k, sizes.depth, varies=not self.constant_b), value, 0.0)
+
+        def a(group: Expr, row: Expr, tap: Expr, quad: Expr) -> list[Expr]:
+            return [masked(k, product.a(inputs[0], group, row, tap, k)) for k in _lanes(quad)]
+
+        def b_row(group: Expr, tap: Expr, quad: Expr, part: Expr | int, texel: Expr) -> list[Expr]:
+            k = quad * 4 + part
+            values = [product.b(inputs[1], group, tap, k, column) for column in _lanes(texel)]
+            return values if self.half_arithmetic else [masked(k, value) for value in values]
+
+        def b_block(group: Expr, tap: Expr, quad: Expr, texel: Expr) -> list[Expr]:
+            return [value for part in range(4) for value in b_row(group, tap, quad, part, texel)]
+
+        def texel_of(group: Expr, row: Expr, texel: Expr) -> tuple[Expr, ...]:
+            indices = product.indices(group, row, texel * 4)
+            return replace(indices, self.output_axis, indices[self.output_axis] // 4)
+
+        shader.sizes(GROUPS=sizes.groups, ROWS=sizes.rows, TEXELS=texels, QUADS=depth, TAPS=sizes.taps)
+        shader.sizes(ROW_TILES=row_tiles, COLUMN_TILES=column_tiles)
+        shader.constants(
+            ROWS_EACH=tiling.rows_each,
+            TEXELS_EACH=tiling.texels_each,
+            ROW_LANES=tiling.row_lanes,
+            TEXEL_LANES=tiling.texel_lanes,
+            SPLIT=tiling.split,
+            GROUP=tiling.invocations,
+            BATCH=tiling.batch,
+            ROWS_ADJACENT=sizes.rows_adjacent,
+            SINGLE_TAP=sizes.taps == 1,
+        )
+        shader.use_half_arithmetic(self.half_arithmetic)
+        shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
+        step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
+        if tiling.depth:
+            a_loads, b_loads = tiling.loads
+            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=tiling.rolls_steps)
+            shader.constants(PLANAR=not self.half_arithmetic and tiling.rows_each % 4 == 0)
+            shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
+        else:
+            unrolled = tiling.unrolls_taps(sizes)
+            shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
+            shader.accessor("load_b", {**step, "texel": texels}, b_block)
+        shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
+        name = "gemm_shared" if tiling.depth else "gemm_direct"
+        source = shader.source(
+            shader.template("kernels/compute/arithmetic") * bool(tiling.depth)
+            + shader.template("kernels/compute/gemm_tile")
+            + shader.template(f"kernels/compute/{name}")
+        )
+        return Kernel((source,), sizes.groups * row_tiles * column_tiles, name=f"{name} {tiling}")
+
+
+def _lanes(quad: Expr) -> list[Expr]:
+    return [quad * 4 + lane for lane in range(4)]

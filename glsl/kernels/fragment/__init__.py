@@ -1,0 +1,1 @@
+"""The fragment path's tuned kernels, and the choice among them."""

@@ -1,0 +1,102 @@
+"""Which method computes a product on the fragment path: the one whose passes should take the least time."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.kernels.fragment import column as fragment_column
+from texelrt.glsl.kernels.fragment import mipmap
+from texelrt.glsl.kernels.fragment import winograd as fragment_winograd
+from texelrt.glsl.kernels.fragment.base import Method, Work, blocks, by_column
+from texelrt.glsl.kernels.fragment.column import Column
+from texelrt.glsl.kernels.fragment.tile import Tile
+from texelrt.glsl.kernels.fragment.winograd import WinogradColumn
+from texelrt.glsl.kernels.product import ConvProduct, Product
+from texelrt.glsl.target import Target
+
+_SPLITS = (1, 4, 16, 64)
+_LEAST_PART = 4  # texels of a split sum
+_CANDIDATES_OF_A_KIND = 4
+_LARGEST_TRANSFORMED = 2**21  # texels of an image; its transforms hold about twice as many again
+
+
+def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
+    trace = current()
+    default = default_method(product, trace.target, trace.shapes_vary, b.constant)
+    method = trace.choose(product.problem, lambda: candidates(product, trace.target), default)
+    return method.multiply(product, a, by_column(product, b))
+
+
+def candidates(product: Product, target: Target) -> list[Method]:
+    """Those worth measuring: the most promising of each kind."""
+    ranked = _ranked(product, target)
+    kinds = [[each for each in ranked if type(each) is kind] for kind in (WinogradColumn, Column, Tile)]
+    promising = [each for kind in kinds for each in kind[:_CANDIDATES_OF_A_KIND]]
+    return list(dict.fromkeys([*promising, Tile(1, 1), *mipmap.candidates(product, target)]))
+
+
+@lru_cache(maxsize=1024)
+def default_method(product: Product, target: Target, shapes_vary: bool, constant_b: bool) -> Method:
+    """Never a mipmap: it may turn infinity into NaN, so it has to earn its place in tuning."""
+    if shapes_vary and (product.sizes.rows > 1 or not constant_b):
+        steady = _steady(product, target)
+        if _fits(steady, product, target):
+            return steady
+    return _ranked(product, target)[0]
+
+
+def _steady(product: Product, target: Target) -> Method:
+    """A choice that hardly depends on the sizes that change, so that a program serves many of them."""
+    sizes, most = product.sizes, min(target.draw_buffers, 8)
+    if sizes.rows == 1 or most == 1:
+        return Tile(1, 1)
+    if not (isinstance(product, ConvProduct) and fragment_column.applies(product) and product.window.output[0] >= 4):
+        return Tile(most, 1)
+    # Networks have their widest layers where images are too small to repay transforming the weights.
+    pays = min(sizes.depth, sizes.columns) >= 32 and sizes.columns <= 256
+    return WinogradColumn(most) if pays and _may_transform(product, target) else Column(most)
+
+
+def _ranked(product: Product, target: Target) -> list[Method]:
+    sizes = product.sizes
+    splits = [split for split in _SPLITS if split == 1 or quads(sizes.depth) >= split * _LEAST_PART]
+    methods: list[Method] = [
+        Tile(rows, texels, split)
+        for texels in (2, 1)
+        for rows in _block_sizes(sizes.rows, target.draw_buffers // texels)
+        for split in splits
+        if texels <= min(rows, quads(sizes.columns))
+    ]
+    if isinstance(product, ConvProduct) and fragment_column.applies(product):
+        heights = [height for height in _block_sizes(product.window.output[0], target.draw_buffers) if height > 1]
+        methods += [Column(height, split) for height in heights for split in splits]
+        methods += [WinogradColumn(height) for height in heights if _may_transform(product, target)]
+    fitting = [method for method in methods if _fits(method, product, target)]
+    return sorted(fitting, key=lambda method: sum(_cost(work, target) for work in method.work(product)))
+
+
+def _cost(work: Work, target: Target) -> int:
+    """In fetches, with a sum for starting the pass."""
+    if target.software:
+        # Fewer than 512 fragments lie in one of the rasteriser's tiles, and so on one thread.
+        return 20_000 + max(work.fragments, 16) * work.fetches * (2 if work.fragments < 512 else 1)
+    return 100_000 + max(work.fragments, 4096) * work.fetches  # fewer leave a GPU waiting on memory
+
+
+def _block_sizes(extent: int, most: int) -> list[int]:
+    """Up to 1, 2, 4 and 8, each as small as covers `extent` in as many blocks: 28 rows go in blocks of 7, not 8."""
+    return sorted({blocks(extent, blocks(extent, min(size, most))) for size in (1, 2, 4, 8)}) if most else []
+
+
+def _may_transform(product: Product, target: Target) -> bool:
+    """Winograd's transforms magnify rounding errors, so they would have to give up 16-bit storage."""
+    sizes = product.sizes
+    small_enough = sizes.rows * quads(max(sizes.depth, sizes.columns)) <= _LARGEST_TRANSFORMED
+    return fragment_winograd.applies(product) and small_enough and not target.half
+
+
+def _fits(method: Method, product: Product, target: Target) -> bool:
+    return all(work.fragments <= target.piece_texels for work in method.work(product)[:-1])
