@@ -13,7 +13,7 @@ from serving import check_run, dense_model, in_new_process
 
 import texelrt
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_scoring.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "dask_scoring.py"
 
 
 def test_a_path_travels_as_a_path_whatever_the_worker_s_folder(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Runs an unmodified client of onnxruntime on a chosen runtime, and prints its results as JSON.
 
-    python tests/onnxruntime_clients.py {magika,rapidocr} {texelrt,onnxruntime} FILE...
+    python tests/support/onnxruntime_clients.py {magika,rapidocr} {texelrt,onnxruntime} FILE...
 
 It is a program of its own because the substitution lasts for the whole process.
 """

@@ -1,7 +1,7 @@
 """Published models, fetched or exported on first use. Each function returns the path of an ONNX file.
 
 Built and exported files are kept under $TEXELRT_TEST_CACHE, or ~/.cache/texelrt-tests, and downloads in
-Hugging Face's own cache. They need the `large` extra. `python tests/real_models.py` fetches them all.
+Hugging Face's own cache. They need the `large` extra. `python tests/support/real_models.py` fetches them all.
 """
 
 import importlib.util

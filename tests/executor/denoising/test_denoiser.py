@@ -19,7 +19,7 @@ from texelrt.cli.reading import read_picture
 from texelrt.cli.writing import write_picture
 from texelrt.models import denoising, oidn
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "path_tracer.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "path_tracer.py"
 HEIGHT, WIDTH = 19, 22
 
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from texelrt.models import resnet
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SHARED_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 PHOTO_LABELS = {"chelsea.png": "Egyptian cat", "coffee.png": "espresso"}
 
 MINILM = "Xenova/all-MiniLM-L6-v2"

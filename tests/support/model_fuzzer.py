@@ -1,6 +1,6 @@
 """Mutates ONNX's node cases and runs each through loader, tracer and planner, under caps on memory and time.
 
-    python tests/model_fuzzer.py FIRST COUNT [fragment|compute]
+    python tests/support/model_fuzzer.py FIRST COUNT [fragment|compute]
 
 Each seed always gives the same mutant. With a backend it runs on the device; without, every read gives zeros. The last
 line printed is a JSON summary, and any mutant that gives neither a result nor a `TexelError` is listed in it.
