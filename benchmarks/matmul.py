@@ -19,7 +19,7 @@ def texelrt_seconds(a: np.ndarray, b: np.ndarray) -> tuple[float, np.ndarray]:
         # Feeds that stay on the device keep the GPU busy, and so its clocks up.
         feeds = {"a": session.to_device(a), "b": session.to_device(b)}
         (result,) = session.run(None, feeds)
-        session._runtime.engine.timings = timings = []
+        session._runtime.workspace.timings = timings = []
         for _ in range(10 * RUNS):
             session.run(None, feeds, keep_on_device=True)
     return median(seconds for _, seconds in timings[-RUNS:]), result

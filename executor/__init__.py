@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     )
     from texelrt.api.session import InferenceSession, Stats
     from texelrt.denoising.denoiser import Denoiser
-    from texelrt.device.opengl.device import DeviceInfo, devices
+    from texelrt.device.opengl.discovery import devices
     from texelrt.device.opengl.views import TextureView
+    from texelrt.device.protocol import DeviceInfo
     from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError, TexelError, UnsupportedError
     from texelrt.limits import Limits
     from texelrt.loading.graph import ModelMetadata
@@ -68,27 +69,31 @@ __all__ = [
     "set_default_logger_verbosity",
 ]
 
-# Searched in this order, the lightest first, so that `import texelrt` itself loads nothing.
-_MODULES = (
-    "glsl.errors",
-    "limits",
-    "loading.graph",
-    "api.options",
-    "device.opengl.device",
-    "api.session",
-    "web.export",
-    "denoising.denoiser",
-)
+# Each name's module is imported at its first use, so that `import texelrt` itself loads nothing.
+_NAMES_BY_MODULE = {
+    "api.io_binding": "IOBinding OrtValue",
+    "api.options": "ExecutionMode ExecutionOrder GraphOptimizationLevel NodeArg RunOptions SessionOptions "
+    "disable_telemetry_events enable_telemetry_events get_all_providers get_available_providers get_device "
+    "preload_dlls set_default_logger_severity set_default_logger_verbosity",
+    "api.session": "InferenceSession Stats",
+    "denoising.denoiser": "Denoiser",
+    "device.opengl.discovery": "devices",
+    "device.opengl.views": "TextureView",
+    "device.protocol": "DeviceInfo",
+    "glsl.errors": "DeviceError InputError LimitError ModelError TexelError UnsupportedError",
+    "limits": "Limits",
+    "loading.graph": "ModelMetadata",
+    "runtime.device_tensor": "DeviceTensor",
+    "web.export": "export",
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in _MODULES:
-            found = getattr(import_module(f"texelrt.{module}"), name, None)
-            if found is not None:
-                globals()[name] = found
-                return found
-    raise AttributeError(f"module 'texelrt' has no attribute {name!r}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'texelrt' has no attribute {name!r}")
+    found = globals()[name] = getattr(import_module(f"texelrt.{_MODULE_OF[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from texelrt.api.io_binding import OrtValue
-from texelrt.device.opengl.values import DeviceValue, TextureFeed
+from texelrt.device.opengl.texture_feed import TextureFeed
 from texelrt.device.opengl.views import Surface, TextureView
+from texelrt.device.protocol import DeviceValue
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.loading.graph import Dimension, Graph, ValueType
 

@@ -15,16 +15,9 @@ from texelrt.api.feeds import FeedChecker
 from texelrt.api.io_binding import IOBinding, OrtValue, unwrapped, wrapped
 from texelrt.api.options import PROVIDER, NodeArg, RunOptions, SessionOptions
 from texelrt.compiler.tuning_file import stored_chooser
-from texelrt.device.opengl.device import (
-    Arguments,
-    Device,
-    DeviceInfo,
-    Result,
-    borrow_device,
-    open_device,
-    starting_driver,
-)
+from texelrt.device.opengl.discovery import borrow_device, open_device, starting_driver
 from texelrt.device.opengl.views import Cutout, Surface, TextureView
+from texelrt.device.protocol import Arguments, Device, DeviceInfo, Result
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.ir.kinds import Array, is_numeric
 from texelrt.glsl.target import Backend, Target
@@ -92,7 +85,7 @@ class InferenceSession:
         # A model that came as bytes travels in its loaded form, which saves holding the bytes as well.
         source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else self._model
         self._recipe = (source, replace(options), backend, device, precision) if context is None else None
-        self._device = open_device(device) if context is None else borrow_device(context)
+        self._device: Device = open_device(device) if context is None else borrow_device(context)
         self._feeds = FeedChecker(self._model.graph)
         self._tiler = Tiler()
         self._output_names = tuple(info.name for info in self._model.graph.outputs)
@@ -171,7 +164,7 @@ class InferenceSession:
 
     def synchronize(self) -> None:
         """Wait for the GPU. A run that reads nothing back returns before its work is done."""
-        self._device.call(self._device.gl.Finish)
+        self._device.call(self._device.wait)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -275,12 +268,12 @@ class InferenceSession:
 
 
 def _stats(runtime: Runtime) -> Stats:
-    engine = runtime.engine
+    workspace = runtime.workspace
     return Stats(
-        engine.programs_compiled,
+        workspace.programs_compiled,
         runtime.plans_built,
-        engine.device_bytes,
-        engine.weight_bytes,
+        workspace.device_bytes,
+        workspace.weight_bytes,
         runtime.last_passes,
         list(runtime.last_host_nodes),
     )

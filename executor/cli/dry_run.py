@@ -10,7 +10,7 @@ from texelrt.compiler.plan import Step
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.recorder import described, tensors_in
 from texelrt.compiler.tracer import Constants, Tracer
-from texelrt.device.opengl.device import open_device
+from texelrt.device.opengl.discovery import open_device
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.ir.kinds import Array, Shape
 from texelrt.glsl.ir.tensor import Tensor

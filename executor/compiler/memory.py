@@ -6,35 +6,35 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from texelrt.compiler.plan import Size, Slot
+from texelrt.compiler.plan import Extent, Slot
 
 _SLOTS_CONSIDERED = 32  # keeps planning linear where very many tensors are alive at once
 
 
 class Request(NamedTuple):
     format: str
-    size: Size
+    size: Extent
     first: int  # the step that writes it
     last: int  # the last step that reads it
 
 
-def enclosing(a: Size, b: Size) -> Size:
+def enclosing(a: Extent, b: Extent) -> Extent:
     return max(a[0], b[0]), max(a[1], b[1])
 
 
-def _area(size: Size) -> int:
+def _area(size: Extent) -> int:
     return size[0] * size[1]
 
 
 def assign_slots(
     requests: Sequence[Request], taken: Collection[Slot] = (), *, reuse: bool = True
-) -> tuple[list[Slot], dict[Slot, Size]]:
+) -> tuple[list[Slot], dict[Slot, Extent]]:
     """A slot for each request, avoiding `taken`, and each slot's size. `requests` are in order of `first`.
 
     Slots are numbered from the largest down, so that plans for different shapes share them with little waste.
     """
     formats: list[str] = []
-    sizes: list[Size] = []
+    sizes: list[Extent] = []
     chosen: list[int] = []
     free: dict[str, list[int]] = defaultdict(list)
     expiring: dict[int, list[int]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""A plan is plain data: slots, weights and steps. Replaying one does no graph work.
+"""A plan: slots, weights and steps. Replaying one does no graph work.
 
 Where the trace needed a run-time value, the plan is cut there. The segment before the cut asks a question, and each
 answer that has been seen leads to its own continuation.
@@ -10,15 +10,27 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from texelrt.glsl.codegen.layout import Layout
-from texelrt.glsl.codegen.source import Kernel
+from texelrt.glsl.codegen.layout import NUMPY_TYPES, Layout
+from texelrt.glsl.codegen.source import Interface, Kernel
 from texelrt.glsl.errors import TexelError
 from texelrt.glsl.ir.kinds import DType
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import FeedRange, HostFunction
+from texelrt.glsl.target import Target
 
-Size = tuple[int, int]
+Extent = tuple[int, int]
 """A texture's width and height, or a buffer's bytes and 1."""
+
+
+def block_of(layout: Layout, piece: int, target: Target) -> tuple[str, Extent]:
+    """The format and size of the texture or buffer that a piece needs."""
+    if target.backend == "compute":
+        return "bytes", (layout.pieces[piece] * layout.texel_bytes, 1)
+    return layout.format, layout.texture_size(piece)
+
+
+def block_bytes(format: str, size: Extent) -> int:
+    return size[0] * size[1] * (4 * NUMPY_TYPES[format].itemsize if format in NUMPY_TYPES else 1)
 
 
 class Slot(NamedTuple):
@@ -47,6 +59,7 @@ class Stored(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Program:
     source: str
+    interface: Interface
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +70,7 @@ class Step:
     numbers: tuple[int, ...]  # the values of `uniform ivec4 numbers[]`
     inputs: tuple[Slot | Weight, ...]
     outputs: tuple[Slot, ...]
-    size: Size  # the viewport, or the work groups
+    size: Extent  # the viewport, or the work groups
     kernel: Kernel
     nodes: tuple[str, ...]
     bytes_moved: int
@@ -87,7 +100,7 @@ class Segment:
     uploads: dict[str, Stored] = field(default_factory=dict)
     feed_ranges: tuple[FeedRange, ...] = ()
     steps: tuple[Step, ...] = ()
-    slots: dict[Slot, Size] = field(default_factory=dict)  # the least size of each that it writes
+    slots: dict[Slot, Extent] = field(default_factory=dict)  # the least size of each that it writes
     fault_flags: Stored | None = None  # one boolean for each of `faults`
     faults: tuple[tuple[type[TexelError], str], ...] = ()
     results: list[Result] = field(default_factory=list)

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from texelrt.compiler.memory import Request, assign_slots
 from texelrt.compiler.packing import Packing, Pass
-from texelrt.compiler.plan import Segment, Size, Slot, Step, Stored, Weight
+from texelrt.compiler.plan import Extent, Segment, Slot, Step, Stored, Weight, block_of
 from texelrt.compiler.programs import ProgramCache
 from texelrt.compiler.scheduler import copy_of, schedule
 from texelrt.glsl.codegen.fusion import Fusion
@@ -42,13 +42,6 @@ def without_collections(plan: Callable[[], Planned]) -> Planned:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def block_of(layout: Layout, piece: int, target: Target) -> tuple[str, Size]:
-    """The format and size of the texture or buffer that a piece needs."""
-    if target.backend == "compute":
-        return "bytes", (layout.pieces[piece] * layout.texel_bytes, 1)
-    return layout.format, layout.texture_size(piece)
 
 
 @dataclass
@@ -117,7 +110,7 @@ class Planner:
         kept: Sequence[Tensor],
         layouts: Mapping[Tensor, Layout],
         resident: Mapping[Tensor, Stored],
-    ) -> tuple[dict[Tensor, Stored], dict[Slot, Size]]:
+    ) -> tuple[dict[Tensor, Stored], dict[Slot, Extent]]:
         last_use = {source: step for step, each in enumerate(passes) for source in each.reads}
         last_use.update(dict.fromkeys((*outputs, *kept), len(passes)))
         first_use = {tensor: -1 for tensor in last_use if tensor.name is not None}
@@ -172,7 +165,7 @@ class Planner:
                 raise LimitError(f"{site}: {error}") from None
         return kernel
 
-    def _grid(self, groups: int) -> Size:
+    def _grid(self, groups: int) -> Extent:
         rows = -(-groups // self.target.work_groups)
         return -(-groups // rows), rows
 

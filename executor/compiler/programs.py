@@ -108,7 +108,7 @@ class ProgramCache:
             uniform = wider if len(wider) <= _MOST_UNIFORMS else uniform
         if len(uniform) > _MOST_UNIFORMS:
             uniform = frozenset()
-        variant = _Variant(Program(source.text(uniform)), source.numbers, uniform)
+        variant = _Variant(Program(source.text(uniform), source.interface), source.numbers, uniform)
         if uniform:
             self._variants.setdefault(source.template, []).append(variant)
         else:

@@ -17,7 +17,7 @@ from texelrt.glsl.ir.tensor import Tensor, ancestors, constant, placeholder
 from texelrt.glsl.ir.tracing import Choice, HostFunction, Trace
 from texelrt.glsl.ir.views import concat
 from texelrt.ops.registry import Value
-from texelrt.runtime.replay import RANDOM_KEY, Run
+from texelrt.runtime.replay import RANDOM_KEY, Replay
 
 _SHAPE_SIZED = 64
 _DEEPEST_SHAPE_ARITHMETIC = 32
@@ -37,7 +37,7 @@ class Recorder(Trace):
     """Extends a plan from where `run` left it. The segments that `run` has been through are followed, not replanned."""
 
     planner: Planner
-    run: Run
+    run: Replay
     attach: Callable[[Segment], None]  # makes a segment the start of the plan
     live_values: Callable[[], Sequence[Value]] = list
     chooser: Callable[[str, Callable[[], Sequence[Any]], Any], Any] | None = None

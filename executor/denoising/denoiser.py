@@ -14,8 +14,8 @@ import numpy as np
 
 from texelrt.api.options import RunOptions
 from texelrt.api.session import InferenceSession
-from texelrt.device.opengl.device import DeviceInfo
 from texelrt.device.opengl.views import COMPONENTS, Surface, TextureView
+from texelrt.device.protocol import DeviceInfo
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.glsl.ir.kinds import Array
 from texelrt.models import denoising, oidn

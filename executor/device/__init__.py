@@ -1,1 +1,1 @@
-"""OpenGL: the only part of texelrt that imports moderngl."""
+"""What a plan runs on: the protocol, and the graphics interfaces behind it."""

@@ -8,10 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from texelrt.device.opengl.copies import Flat, copy
-from texelrt.device.opengl.device import Device, DeviceInfo
-from texelrt.device.opengl.passes import TexturePasses
-from texelrt.device.opengl.values import DeviceValue
+from texelrt.device.protocol import Device, DeviceInfo, DeviceValue, Flat, Textures
 from texelrt.glsl.errors import InputError
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.runtime.pool import BlockPool
@@ -42,9 +39,9 @@ class DeviceTensor(DeviceValue):
         if device is not self._device:
             raise InputError(f"{subject} is on another device or context than the session; feed its .numpy()")
 
-    def store(self, target: Flat, passes: TexturePasses) -> None:
+    def store(self, target: Flat, textures: Textures | None) -> None:
         assert self.flat_storage is not None
-        copy(self._device, self.flat_storage, target)
+        self._device.copy(self.flat_storage, target)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:

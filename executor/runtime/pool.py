@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from texelrt.compiler.plan import Size
-from texelrt.device.opengl.blocks import Block, allocate, block_bytes
-from texelrt.device.opengl.device import Device
+from texelrt.compiler.plan import Extent, block_bytes
+from texelrt.device.protocol import Block, Device
 from texelrt.glsl.codegen.layout import NUMPY_TYPES
 
 _RUNS_KEPT_IDLE = 8
@@ -26,18 +25,18 @@ class BlockPool:
         self._device = device
         self.bytes = 0  # idle or in use
         self._returned: deque[Block] = deque()
-        self._idle: dict[tuple[str, Size], list[tuple[int, Block]]] = {}  # each with the run in which it came back
+        self._idle: dict[tuple[str, Extent], list[tuple[int, Block]]] = {}  # each with the run in which it came back
         self._runs = 0
         self._closed = False
 
-    def take(self, format: str, region: Size, check_room: Callable[[int], None]) -> Block:
+    def take(self, format: str, region: Extent, check_room: Callable[[int], None]) -> Block:
         """`check_room(bytes)` raises if that many more may not be allocated."""
         size = (region[0], _rounded_up(region[1])) if format in NUMPY_TYPES else (_rounded_up(region[0]), 1)
         self._sort_returned()
         if idle := self._idle.get((format, size)):
             return idle.pop()[1]
         check_room(block_bytes(format, size))
-        block = allocate(self._device, format, size)
+        block = self._device.allocate(format, size)
         self.bytes += block.bytes
         return block
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from texelrt.api.options import RunOptions
 from texelrt.compiler.plan import HostValue, Result, Segment, Stored
-from texelrt.device.opengl.views import Cutout, TextureView
 from texelrt.glsl.errors import InputError, TexelError
 from texelrt.glsl.ir.evaluate import evaluate
 from texelrt.glsl.ir.kinds import is_float, is_numeric
 from texelrt.glsl.ir.tracing import Trace
-from texelrt.runtime.workspace import Engine
+from texelrt.runtime.workspace import Workspace
 
 RANDOM_KEY = "\0random key"
 
-Destination = Literal["host", "device"] | TextureView | Cutout
+Destination = Literal["host", "device"] | object
+"""Where an output goes. Any other object is a view that the device's `Textures` can write to."""
 
 
 class Visit(NamedTuple):
@@ -29,8 +29,8 @@ class Visit(NamedTuple):
 
 
 @dataclass
-class Run:
-    engine: Engine
+class Replay:
+    workspace: Workspace
     values: dict[str, Any]  # the feeds, with sequences taken apart, and what the host has computed
     options: RunOptions | None = None
     destinations: Mapping[str, Destination] | None = None  # of each output, in order; None where all are arrays
@@ -52,11 +52,11 @@ class Run:
         """The outputs, or the answer to the segment's question."""
         if self.options is not None and self.options.terminate:
             raise TexelError("the run was ended through RunOptions.terminate")
-        self.engine.execute(segment, self.values)
+        self.workspace.execute(segment, self.values)
         self.passes += len(segment.steps)
         if self.destinations is not None and segment.continuations is None:
             results = [self._deliver(result, *each) for result, each in zip(segment.results, self.destinations.items())]
-            self.engine.device.check("running the model")
+            self.workspace.device.check("running the model")
             return results
         results = [self._fetch(result) for result in segment.results]
         if segment.continuations is None:
@@ -77,30 +77,31 @@ class Run:
         return results
 
     def _deliver(self, result: Result, name: str, destination: Destination) -> Any:
-        if isinstance(destination, TextureView | Cutout):
+        if not isinstance(destination, str):
             return self._draw(result, name, destination)
         if destination == "host" or result is None:
             return self._fetch(result)
         if isinstance(result, list):
             return [self._deliver(item, name, destination) for item in result]
         if isinstance(result, Stored):
-            return self.engine.keep(result)
+            return self.workspace.keep(result)
         values = self._fetch(result)
-        return self.engine.upload(values, name) if is_numeric(values.dtype) else values
+        return self.workspace.upload(values, name) if is_numeric(values.dtype) else values
 
-    def _draw(self, result: Result, name: str, target: TextureView | Cutout) -> None:
+    def _draw(self, result: Result, name: str, target: object) -> None:
         value = result if isinstance(result, Stored) else self._deliver(result, name, "device")
-        flat = self.engine.flat(value) if isinstance(value, Stored) else getattr(value, "flat_storage", None)
+        flat = self.workspace.flat(value) if isinstance(value, Stored) else getattr(value, "flat_storage", None)
         if flat is None or not is_float(value.dtype):
             raise InputError(
                 f"output {name!r} cannot go to a texture, which takes a tensor of floats that is not empty"
             )
         self.has_drawn = True
-        self.engine.passes.write(flat, target, f"output {name!r}")
+        assert self.workspace.textures is not None
+        self.workspace.textures.write(flat, target, f"output {name!r}")
 
     def _fetch(self, result: Result) -> Any:
         if isinstance(result, Stored):
-            return self.engine.read(result)
+            return self.workspace.read(result)
         if isinstance(result, HostValue):
             return self.values[result.name].copy()
         if isinstance(result, list):
@@ -109,5 +110,5 @@ class Run:
             return None
         if result.array is not None:
             return result.array.copy()
-        with Trace(host_bytes=self.engine.host_bytes).active():
+        with Trace(host_bytes=self.workspace.host_bytes).active():
             return np.array(evaluate(result, self.values), order="C")

@@ -16,7 +16,7 @@ from texelrt.compiler.plan import Segment
 from texelrt.compiler.planner import Planner, without_collections
 from texelrt.compiler.recorder import Recorder, described
 from texelrt.compiler.tracer import Constants, Tracer
-from texelrt.device.opengl.device import Device, OutOfMemoryError
+from texelrt.device.protocol import Device, OutOfMemoryError
 from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.target import Target
@@ -24,8 +24,8 @@ from texelrt.limits import Limits
 from texelrt.loading.graph import Model
 from texelrt.ops.registry import Value
 from texelrt.runtime.device_tensor import DeviceTensor
-from texelrt.runtime.replay import RANDOM_KEY, Destination, Run
-from texelrt.runtime.workspace import CrowdedError, Engine
+from texelrt.runtime.replay import RANDOM_KEY, Destination, Replay
+from texelrt.runtime.workspace import CrowdedError, Workspace
 
 _MOST_PLANS = 32  # counting each continuation of a plan as one
 _ITEM_SEPARATOR = "\0"
@@ -45,7 +45,7 @@ class Runtime:
         self, model: Model, device: Device, target: Target, limits: Limits, *, reuse_memory: bool = True
     ) -> None:
         self.model, self.limits = model, limits
-        self.engine = Engine(device, target, limits.device_bytes, limits.host_bytes)
+        self.workspace = Workspace(device, target, limits.device_bytes, limits.host_bytes)
         self.planner = Planner(target, reuse_memory)
         self.chooser: Callable[[str, Callable[[], Sequence[Any]], Any], Any] | None = None
         self.plans_built = 0
@@ -67,9 +67,9 @@ class Runtime:
         """`feeds` have been checked against the model. `destinations`, if given, has `outputs` as its keys."""
         values: dict[str, Any] = {RANDOM_KEY: self._random_key}
         shapes = tuple([self._describe(name, value, values) for name, value in feeds.items()])
-        run = Run(self.engine, values, options, destinations)
-        if self.engine.pool.bytes:
-            self.engine.pool.begin_run()
+        run = Replay(self.workspace, values, options, destinations)
+        if self.workspace.pool.bytes:
+            self.workspace.pool.begin_run()
         key, plans_before = (shapes, outputs), self.plans_built
         try:
             try:
@@ -78,7 +78,7 @@ class Runtime:
                 if run.has_drawn:
                     raise
                 self._drop_plans(list(self._plans))
-                run = Run(self.engine, values, options, destinations)
+                run = Replay(self.workspace, values, options, destinations)
                 results = self._attempt(run, key, feeds, outputs)
         except (LimitError, DeviceError) as error:
             # A plan that only replayed has taken no memory, and is not to blame for a value that overflows.
@@ -96,11 +96,11 @@ class Runtime:
 
     def upload(self, array: Array) -> DeviceTensor:
         try:
-            tensor = self.engine.upload(array, "array")
+            tensor = self.workspace.upload(array, "array")
         except (CrowdedError, OutOfMemoryError):
             self._drop_plans(list(self._plans))
-            tensor = self.engine.upload(array, "array")
-        self.engine.device.check("uploading an array")
+            tensor = self.workspace.upload(array, "array")
+        self.workspace.device.check("uploading an array")
         return tensor
 
     def segments(self) -> list[Segment]:
@@ -108,10 +108,10 @@ class Runtime:
 
     def release(self) -> None:
         self._plans.clear()
-        self.engine.release()
+        self.workspace.release()
 
     def _attempt(
-        self, run: Run, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
+        self, run: Replay, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
     ) -> list[Any]:
         plan, results = self._plans.get(key), None
         if plan is not None:
@@ -128,11 +128,11 @@ class Runtime:
             return name, None
         on_host = isinstance(value, np.ndarray)
         if not on_host:
-            value.check_device(self.engine.device, f"input {name.partition(_ITEM_SEPARATOR)[0]!r}")
+            value.check_device(self.workspace.device, f"input {name.partition(_ITEM_SEPARATOR)[0]!r}")
         return name, value.shape, value.dtype, on_host
 
     def _trace(
-        self, run: Run, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
+        self, run: Replay, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
     ) -> list[Any]:
         limits, plan = self.limits, self._plans.get(key)
         # Neither the order of the feeds nor where they lie is a reason to give up kernels made for one shape.
@@ -192,12 +192,12 @@ class Runtime:
         for key in keys:
             self._plans.pop(key, None)
         self._release_unused()
-        self.engine.pool.release_idle()
+        self.workspace.pool.release_idle()
 
     def _release_unused(self) -> None:
         segments, programs = self.segments(), self.planner.programs
         programs.keep_only(step.program for segment in segments for step in segment.steps)
-        self.engine.keep_only(segments, programs.general_programs())
+        self.workspace.keep_only(segments, programs.general_programs())
 
 
 def _placeholder(name: str, value: Any) -> Value:

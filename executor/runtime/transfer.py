@@ -10,8 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from texelrt.compiler.plan import Weight
-from texelrt.device.opengl.copies import Flat
-from texelrt.device.opengl.device import Device
+from texelrt.device.protocol import Device, Flat
 from texelrt.glsl.codegen.layout import NUMPY_TYPES, Layout
 from texelrt.glsl.errors import InputError, LimitError, TexelError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, SENTINEL, UINT, ULONG, Array, DType, kind_of

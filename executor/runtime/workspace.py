@@ -11,14 +11,8 @@ from typing import Any
 import numpy as np
 
 from texelrt.compiler.memory import enclosing
-from texelrt.compiler.plan import Program, Segment, Size, Slot, Step, Stored, Weight
-from texelrt.compiler.planner import block_of
-from texelrt.device.opengl.blocks import Block, allocate, block_bytes
-from texelrt.device.opengl.commands import Commands
-from texelrt.device.opengl.copies import Flat, copy, piece_of
-from texelrt.device.opengl.device import Device
-from texelrt.device.opengl.passes import TexturePasses
-from texelrt.device.opengl.programs import CompiledProgram
+from texelrt.compiler.plan import Extent, Program, Segment, Slot, Step, Stored, Weight, block_bytes, block_of
+from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Flat
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import InputError, LimitError
 from texelrt.glsl.ir.kinds import Array, DType
@@ -33,13 +27,13 @@ class CrowdedError(LimitError):
     """The budget would be passed, but only because of what the session holds already."""
 
 
-class Engine:
+class Workspace:
     def __init__(self, device: Device, target: Target, byte_limit: int, host_bytes: int = Trace.host_bytes) -> None:
         self.device, self.target, self.byte_limit, self.host_bytes = device, target, byte_limit, host_bytes
         self.programs_compiled = 0
         self.timings: list[tuple[Step, float]] | None = None  # while a list, each step is timed into it
         self.pool = BlockPool(device)
-        self.passes = TexturePasses(device)
+        self.textures = device.textures()
         self._flats: dict[int, tuple[Stored, Flat]] = {}  # by identity, since a layout is slow to hash
         self._programs: dict[Program, CompiledProgram] = {}
         self._blocks: dict[Slot | Weight, Block] = {}
@@ -66,7 +60,7 @@ class Engine:
             if isinstance(value, np.ndarray):
                 self.write(stored, feed_texels(value, name))
             else:
-                value.store(self.flat(stored), self.passes)
+                value.store(self.flat(stored), self.textures)
         if self.timings is None:
             commands.run()
         else:
@@ -93,7 +87,7 @@ class Engine:
     def keep(self, stored: Stored) -> DeviceTensor:
         """A copy of a result that later runs leave alone."""
         flat, tensor = self._new_tensor(stored.layout, stored.dtype)
-        copy(self.device, self.flat(stored), flat)
+        self.device.copy(self.flat(stored), flat)
         return tensor
 
     def upload(self, values: Array, name: str) -> DeviceTensor:
@@ -106,7 +100,8 @@ class Engine:
     def release(self) -> None:
         self.keep_only(())
         self.pool.close()
-        self.passes.release()
+        if self.textures is not None:
+            self.textures.release()
 
     def _new_tensor(self, layout: Layout, dtype: DType) -> tuple[Flat, DeviceTensor]:
         blocks: list[Block] = []
@@ -121,7 +116,7 @@ class Engine:
         """Release what `segments` do not need, but for `programs`. No run is in progress."""
         self._flats.clear()
         steps = [step for segment in segments for step in segment.steps]
-        needed: dict[Slot | Weight, Size | None] = {place: None for step in steps for place in step.inputs}
+        needed: dict[Slot | Weight, Extent | None] = {place: None for step in steps for place in step.inputs}
         for segment in segments:
             for slot, size in segment.slots.items():
                 needed[slot] = enclosing(size, needed.get(slot) or size)
@@ -148,7 +143,7 @@ class Engine:
         least += sum(block_bytes(slot.format, size) for slot, size in segment.slots.items())
         if least > self.byte_limit:
             raise LimitError(self._describe_need(least))
-        wanted: dict[Slot | Weight, tuple[str, Size]] = {
+        wanted: dict[Slot | Weight, tuple[str, Extent]] = {
             weight: block for weight, block in own.items() if weight not in self._blocks
         }
         for slot, size in segment.slots.items():
@@ -159,10 +154,10 @@ class Engine:
         # The longest first, so that a driver's compiler threads finish at about the same time.
         programs = dict.fromkeys(step.program for step in segment.steps if step.program not in self._programs)
         for new in sorted(programs, key=lambda each: -len(each.source)):
-            self._programs[new] = CompiledProgram(self.device, new.source)
+            self._programs[new] = self.device.compile(new)
             self.programs_compiled += 1
         self._allocate(wanted)
-        commands = Commands(self.device)
+        commands = self.device.record()
         try:
             for step in segment.steps:
                 program = self._programs[step.program]
@@ -182,7 +177,7 @@ class Engine:
     def _find(self, places: Iterable[Slot | Weight]) -> list[Block]:
         return [self._blocks[place] for place in places]
 
-    def _check_budget(self, wanted: Mapping[Slot | Weight, tuple[str, Size]]) -> None:
+    def _check_budget(self, wanted: Mapping[Slot | Weight, tuple[str, Extent]]) -> None:
         if wanted:
             replaced = sum(self._blocks[place].bytes for place in wanted if place in self._blocks)
             self._check_room(sum(block_bytes(*block) for block in wanted.values()) - replaced)
@@ -196,12 +191,12 @@ class Engine:
     def _describe_need(self, total: int) -> str:
         return f"the model needs {total:,} bytes on the device, and device_bytes allows {self.byte_limit:,}"
 
-    def _allocate(self, wanted: Mapping[Slot | Weight, tuple[str, Size]]) -> None:
+    def _allocate(self, wanted: Mapping[Slot | Weight, tuple[str, Extent]]) -> None:
         for place, (format, size) in wanted.items():
             if isinstance(place, Slot):
                 if place in self._blocks:
                     self._discard(place, still_bound=True)
-                self._blocks[place] = allocate(self.device, format, size)
+                self._blocks[place] = self.device.allocate(format, size)
         weights = [place for place in wanted if isinstance(place, Weight)]
         wholes = [list(pieces) for _, pieces in groupby(weights, lambda weight: (weight.tensor, weight.layout))]
         with closing(packed_weights([pieces[0] for pieces in wholes], self.host_bytes)) as packed:
@@ -209,10 +204,10 @@ class Engine:
                 for weight in pieces:
                     self._upload_weight(weight, texels, *wanted[weight])
 
-    def _upload_weight(self, weight: Weight, texels: Array, format: str, size: Size) -> None:
-        block = allocate(self.device, format, size)
+    def _upload_weight(self, weight: Weight, texels: Array, format: str, size: Extent) -> None:
+        block = self.device.allocate(format, size)
         try:
-            block.write(piece_of(texels, weight.layout, weight.piece), size)
+            block.write(weight.layout.piece_of(texels, weight.piece), size)
             self.device.check("uploading a weight")
         except BaseException:
             block.release()

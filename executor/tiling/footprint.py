@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from texelrt.compiler.plan import Weight
-from texelrt.compiler.planner import Planner, block_of
+from texelrt.compiler.plan import Weight, block_bytes, block_of
+from texelrt.compiler.planner import Planner
 from texelrt.compiler.recorder import tensors_in
 from texelrt.compiler.tracer import Constants, Tracer
-from texelrt.device.opengl.blocks import block_bytes
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.glsl.ir.tracing import Choice, Trace
 from texelrt.runtime.runtime import Runtime

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.device.opengl.values import DeviceValue, TextureFeed
+from texelrt.device.opengl.texture_feed import TextureFeed
 from texelrt.device.opengl.views import Surface, TextureView
+from texelrt.device.protocol import DeviceValue
 from texelrt.glsl.errors import InputError
 from texelrt.loading.graph import Graph
 

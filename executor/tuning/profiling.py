@@ -46,13 +46,13 @@ class TimedSession(InferenceSession):
             self.run(None, feeds)
 
     def time_passes(self, feeds: Feeds) -> Timings:
-        engine = self._open_runtime().engine
+        workspace = self._open_runtime().workspace
         timings: list[tuple[Step, float]] = []
-        engine.timings = timings
+        workspace.timings = timings
         try:
             self.run(None, feeds)
         finally:
-            engine.timings = None
+            workspace.timings = None
         return dict(timings)
 
 

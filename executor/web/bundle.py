@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from texelrt.compiler.memory import enclosing
-from texelrt.compiler.plan import Size, Slot, Step, Stored, Weight
-from texelrt.device.opengl.blocks import block_bytes
+from texelrt.compiler.plan import Extent, Slot, Step, Stored, Weight, block_bytes
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, integer_range, is_float, kind_of
 from texelrt.glsl.target import Target
 from texelrt.runtime.replay import RANDOM_KEY
@@ -90,7 +89,7 @@ class Bundle:
         }
         return entry | {"numbers": step.numbers} if step.numbers else entry
 
-    def _scratch(self, format: str, slot: Slot, size: Size) -> int:
+    def _scratch(self, format: str, slot: Slot, size: Extent) -> int:
         if slot not in self._indices:
             self._indices[slot] = len(self._textures)
             self._textures.append({"format": format, "size": size})
@@ -109,7 +108,7 @@ class Bundle:
                 self._indices[weight._replace(piece=piece)] = self._store(layout.format, size, data)
         return self._indices[weight]
 
-    def _store(self, format: str, size: Size, data: bytes) -> int:
+    def _store(self, format: str, size: Extent, data: bytes) -> int:
         content = format, size, sha256(data).digest()
         if content not in self._indices:
             self._indices[content] = len(self._textures)

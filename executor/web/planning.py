@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from texelrt.compiler.memory import Request, assign_slots
-from texelrt.compiler.plan import Segment, Size, Slot, Stored
+from texelrt.compiler.plan import Extent, Segment, Slot, Stored
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.tracer import Tracer
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
@@ -101,7 +101,7 @@ def _checked_output(name: str, value: Value) -> Tensor:
     return value
 
 
-def share_slots(plan: BrowserPlan) -> dict[Slot, tuple[Slot, Size]]:
+def share_slots(plan: BrowserPlan) -> dict[Slot, tuple[Slot, Extent]]:
     """For each value's slot, the one that it takes turns in, and that one's least size.
 
     WebGL2 wants all of a pass's render targets to have one size, so those share only with others of their size.

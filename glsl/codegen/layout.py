@@ -88,6 +88,10 @@ class Layout:
     def texture_size(self, piece: int) -> tuple[int, int]:
         return 1 << self.width_bits, ((self.pieces[piece] - 1) >> self.width_bits) + 1
 
+    def piece_of(self, texels: Array, piece: int) -> Array:
+        """A piece's part of what `pack` gives."""
+        return texels[4 * self.piece_texels * piece : 4 * self.piece_texels * (piece + 1)]
+
     @property
     def texel_bytes(self) -> int:
         return 4 * NUMPY_TYPES[self.format].itemsize

@@ -33,7 +33,7 @@ def functions_for(text: str) -> str:
 
 @cache
 def template(name: str, constants: tuple[tuple[str, int], ...] = ()) -> str:
-    """The file `name`.glsl, from the top of glsl/, with each `UNROLL for` loop written out so that its arrays stay in registers.
+    """The file glsl/`name`.glsl, with each `UNROLL for` loop written out so that its arrays stay in registers.
 
     Such a loop counts from 0 to a product or quotient of `constants` and numbers, and its braces line up.
     """

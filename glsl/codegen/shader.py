@@ -10,7 +10,7 @@ from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.codegen.lower import Lowering
-from texelrt.glsl.codegen.source import UNIFORMS_HERE, Source, hole
+from texelrt.glsl.codegen.source import UNIFORMS_HERE, Interface, Source, hole
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, variable
@@ -122,11 +122,14 @@ class Shader:
     def source(self, main: str = "", outputs: int = 1) -> Source:
         """`outputs` is the number of render targets."""
         inputs = [self.fusion.layouts[tensor] for tensor in self.fusion.inputs]
+        bound = sum(len(layout.pieces) for layout in inputs)
         if self.target.backend == "compute":
+            interface = Interface("compute", buffers=bound + len(self.layout.pieces))
             extensions = "".join(f"#extension {name} : require\n" for name in dict.fromkeys(self.extensions))
             readers = {"input": "unpack_halves"} | ({"operand": "widen_halves"} if self._constants.get("HALF") else {})
             header, declarations = "#version 430\n" + extensions, _buffer_declarations(inputs, self.layout, readers)
         else:
+            interface = Interface("fragment", textures=bound)
             header, declarations = FRAGMENT_VERSION + _FRAGMENT_PRECISION, _texture_declarations(inputs)
             declarations += [
                 f"layout(location = {at}) out {vector_type(self.layout)} output{at};\n" for at in range(outputs)
@@ -134,7 +137,7 @@ class Shader:
         constants = [f"#define {name} {value}\n" for name, value in self._constants.items()]
         code = "".join([*declarations, *self._functions])
         parts = [header, UNIFORMS_HERE, *constants, *self._defines, library.functions_for(code + main), code, main]
-        return Source.parse("".join(parts))
+        return Source.parse(interface, "".join(parts))
 
 
 def _by_piece(layout: Layout, first: int, statement: Callable[[int, str], str]) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -46,15 +47,25 @@ def _literal(letter: str, bits: int) -> str:
     return f"({text})" if value < 0 else text
 
 
+class Interface(NamedTuple):
+    """What a device has to know to run a shader. Each kind of binding is numbered from 0."""
+
+    stage: Literal["fragment", "compute"]
+    textures: int = 0  # the samplers `texture0_` and on
+    buffers: int = 0
+    images: int = 0
+
+
 @dataclass(frozen=True)
 class Source:
+    interface: Interface
     template: tuple[str, ...]  # the text around the holes; each part but the last ends with its hole's type letter
     numbers: tuple[int, ...]  # the bits of each hole
 
     @classmethod
-    def parse(cls, text: str) -> Source:
+    def parse(cls, interface: Interface, text: str) -> Source:
         parts = text.split(_MARK)
-        return cls(tuple(parts[::2]), tuple(map(int, parts[1::2])))
+        return cls(interface, tuple(parts[::2]), tuple(map(int, parts[1::2])))
 
     def text(self, uniform: Collection[int] = ()) -> str:
         """GLSL in which the holes numbered in `uniform` come, in order, from `ivec4 numbers[]`."""

@@ -315,7 +315,4 @@ def ancestors(roots: Sequence[Tensor], descend: Callable[[Tensor], bool]) -> lis
     return order
 
 
-from texelrt.glsl.ir import (
-    evaluate,
-    faults,
-)
+from texelrt.glsl.ir import evaluate, faults  # noqa: E402 - both work on the class above

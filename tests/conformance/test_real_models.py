@@ -145,7 +145,13 @@ def test_the_rapidocr_package_runs_on_texelrt(backend, tmp_path):
 
 def assert_client_finds(answers, client, paths, backend):
     def run_on(runtime):
-        command = [sys.executable, Path(real_models.__file__).with_name("onnxruntime_clients.py"), client, runtime, *paths]
+        command = [
+            sys.executable,
+            Path(real_models.__file__).with_name("onnxruntime_clients.py"),
+            client,
+            runtime,
+            *paths,
+        ]
         process = subprocess.run(command, env=os.environ | {"TEXELRT_BACKEND": backend}, capture_output=True, text=True)
         assert process.returncode == 0, process.stderr
         return dict(json.loads(process.stdout.splitlines()[-1]))

@@ -27,9 +27,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import texelrt
 from texelrt.api.feeds import FeedChecker
-from texelrt.compiler.plan import Weight
-from texelrt.compiler.planner import block_of
-from texelrt.device.opengl.blocks import block_bytes
+from texelrt.compiler.plan import Weight, block_bytes, block_of
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
 from texelrt.loading.loader import load_model
@@ -211,7 +209,7 @@ class Mutant:
         self.model.opset_import[0].version = self.chance.randint(1, 26)
 
 
-class EngineWithoutDevice:
+class WorkspaceWithoutDevice:
     """Folds the weights and keeps to the budget, but runs nothing."""
 
     pool = SimpleNamespace(bytes=0, release_idle=list)
@@ -243,7 +241,7 @@ def run_without_device(mutant):
     backend = mutant.chance.choice(["fragment", "compute"])
     target = Target(backend, texture_size=8192, buffer_bytes=2**27, mipmaps=backend == "fragment")
     runtime = Runtime(model, SimpleNamespace(gl=None), target, LIMITS)
-    runtime.engine = EngineWithoutDevice(target)
+    runtime.workspace = WorkspaceWithoutDevice(target)
     runtime.run(FeedChecker(model.graph).prepare(mutant.feeds), tuple(info.name for info in model.graph.outputs))
 
 

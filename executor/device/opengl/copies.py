@@ -1,66 +1,41 @@
-"""Blocks that hold a tensor in a flat layout, and copies between them that stay on the GPU. The device is entered."""
+"""Copies of flat tensors that stay on the GPU. The device is entered."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from texelrt.compiler.plan import Size
-from texelrt.device.opengl import gl as constants
-from texelrt.device.opengl.blocks import Block, BufferBlock, allocate
-from texelrt.device.opengl.device import Device
+from texelrt.device.opengl import enums
+from texelrt.device.opengl.blocks import BufferBlock, allocate, name_of
+from texelrt.device.protocol import Flat
 from texelrt.glsl.codegen.layout import Layout
-from texelrt.glsl.ir.kinds import Array
+
+if TYPE_CHECKING:
+    from texelrt.device.opengl.device import OpenGLDevice
 
 _PIXEL_TYPES = {"f32": (0x1908, 0x1406), "i32": (0x8D99, 0x1404)}  # RGBA or RGBA_INTEGER, and the type
 
 
-@dataclass(frozen=True, eq=False)
-class Flat:
-    layout: Layout
-    blocks: Sequence[Block]  # one for each piece
-    regions: Sequence[Size]  # the part of each block that its piece fills
-
-    @property
-    def in_buffers(self) -> bool:
-        return isinstance(self.blocks[0], BufferBlock)
-
-    def write(self, texels: Array) -> None:
-        if len(self.blocks) == 1:
-            self.blocks[0].write(texels, self.regions[0])
-            return
-        for piece, (block, region) in enumerate(zip(self.blocks, self.regions)):
-            block.write(piece_of(texels.reshape(-1), self.layout, piece), region)
-
-    def read(self, texels: Array) -> None:
-        if len(self.blocks) == 1:
-            self.blocks[0].read(texels, self.regions[0])
-            return
-        for piece, (block, region) in enumerate(zip(self.blocks, self.regions)):
-            block.read(piece_of(texels, self.layout, piece), region)
+def in_buffers(flat: Flat) -> bool:
+    return isinstance(flat.blocks[0], BufferBlock)
 
 
-def piece_of(texels: Array, layout: Layout, piece: int) -> Array:
-    return texels[4 * layout.piece_texels * piece : 4 * layout.piece_texels * (piece + 1)]
-
-
-def copy(device: Device, source: Flat, target: Flat) -> None:
-    """They hold the same tensor, but may belong to different paths and be cut into different pieces."""
+def copy(device: OpenGLDevice, source: Flat, target: Flat) -> None:
     assert (source.layout.format, source.layout.texels) == (target.layout.format, target.layout.texels)
-    if source.in_buffers or target.in_buffers:
+    if in_buffers(source) or in_buffers(target):
         _copy_spans(device, source, target)
     elif source.regions == target.regions:
         for read, written, region in zip(source.blocks, target.blocks, source.regions):
-            _attach(device, read.name)
-            device.gl.ActiveTexture(constants.TEXTURE0)
-            device.gl.BindTexture(constants.TEXTURE_2D, written.name)
-            device.gl.CopyTexSubImage2D(constants.TEXTURE_2D, 0, 0, 0, 0, 0, *region)
+            _attach(device, name_of(read))
+            device.gl.ActiveTexture(enums.TEXTURE0)
+            device.gl.BindTexture(enums.TEXTURE_2D, name_of(written))
+            device.gl.CopyTexSubImage2D(enums.TEXTURE_2D, 0, 0, 0, 0, 0, *region)
         _attach(device, 0)
     else:
         _copy_through_buffer(device, source, target)
 
 
-def _copy_through_buffer(device: Device, source: Flat, target: Flat) -> None:
+def _copy_through_buffer(device: OpenGLDevice, source: Flat, target: Flat) -> None:
     layout = source.layout
     size = layout.texels * layout.texel_bytes, 1
     whole = Layout(layout.shape, layout.axis, layout.format, layout.texels)
@@ -72,34 +47,34 @@ def _copy_through_buffer(device: Device, source: Flat, target: Flat) -> None:
         between.blocks[0].release()
 
 
-def _copy_spans(device: Device, source: Flat, target: Flat) -> None:
+def _copy_spans(device: OpenGLDevice, source: Flat, target: Flat) -> None:
     gl, layout = device.gl, source.layout
     size, pixel_type, start = layout.texel_bytes, _PIXEL_TYPES[layout.format], 0
-    if source.in_buffers and not target.in_buffers and device.info.compute:
-        gl.MemoryBarrier(constants.PIXEL_BUFFER_BARRIER)
+    if in_buffers(source) and not in_buffers(target) and device.info.compute:
+        gl.MemoryBarrier(enums.PIXEL_BUFFER_BARRIER)
     while start < layout.texels:
         (read, read_at), (written, written_at) = (divmod(start, each.layout.piece_texels) for each in (source, target))
         count = min(layout.pieces[read] - read_at, target.layout.pieces[written] - written_at)
-        read_name, written_name = source.blocks[read].name, target.blocks[written].name
-        if not source.in_buffers:
+        read_name, written_name = name_of(source.blocks[read]), name_of(target.blocks[written])
+        if not in_buffers(source):
             _attach(device, read_name)
-            gl.BindBuffer(constants.PIXEL_PACK_BUFFER, written_name)
+            gl.BindBuffer(enums.PIXEL_PACK_BUFFER, written_name)
             for rectangle, done in _rectangles(read_at, count, source.regions[read][0]):
                 gl.ReadPixels(*rectangle, *pixel_type, (written_at + done) * size)
-            gl.BindBuffer(constants.PIXEL_PACK_BUFFER, 0)
+            gl.BindBuffer(enums.PIXEL_PACK_BUFFER, 0)
             _attach(device, 0)
-        elif not target.in_buffers:
-            gl.ActiveTexture(constants.TEXTURE0)
-            gl.BindTexture(constants.TEXTURE_2D, written_name)
-            gl.BindBuffer(constants.PIXEL_UNPACK_BUFFER, read_name)
+        elif not in_buffers(target):
+            gl.ActiveTexture(enums.TEXTURE0)
+            gl.BindTexture(enums.TEXTURE_2D, written_name)
+            gl.BindBuffer(enums.PIXEL_UNPACK_BUFFER, read_name)
             for rectangle, done in _rectangles(written_at, count, target.regions[written][0]):
-                gl.TexSubImage2D(constants.TEXTURE_2D, 0, *rectangle, *pixel_type, (read_at + done) * size)
-            gl.BindBuffer(constants.PIXEL_UNPACK_BUFFER, 0)
+                gl.TexSubImage2D(enums.TEXTURE_2D, 0, *rectangle, *pixel_type, (read_at + done) * size)
+            gl.BindBuffer(enums.PIXEL_UNPACK_BUFFER, 0)
         else:
-            gl.BindBuffer(constants.COPY_READ_BUFFER, read_name)
-            gl.BindBuffer(constants.COPY_WRITE_BUFFER, written_name)
+            gl.BindBuffer(enums.COPY_READ_BUFFER, read_name)
+            gl.BindBuffer(enums.COPY_WRITE_BUFFER, written_name)
             offsets = read_at * size, written_at * size
-            gl.CopyBufferSubData(constants.COPY_READ_BUFFER, constants.COPY_WRITE_BUFFER, *offsets, count * size)
+            gl.CopyBufferSubData(enums.COPY_READ_BUFFER, enums.COPY_WRITE_BUFFER, *offsets, count * size)
         start += count
 
 
@@ -114,8 +89,8 @@ def _rectangles(first: int, count: int, width: int) -> Iterator[tuple[tuple[int,
         done += columns * rows
 
 
-def _attach(device: Device, texture: int) -> None:
+def _attach(device: OpenGLDevice, texture: int) -> None:
     """Read from `texture`. 0 lets go of it, since an attachment would keep a deleted texture's memory."""
     gl = device.gl
-    gl.BindFramebuffer(constants.READ_FRAMEBUFFER, device.scratch_framebuffer)
-    gl.FramebufferTexture2D(constants.READ_FRAMEBUFFER, constants.COLOR_ATTACHMENT0, constants.TEXTURE_2D, texture, 0)
+    gl.BindFramebuffer(enums.READ_FRAMEBUFFER, device.scratch_framebuffer)
+    gl.FramebufferTexture2D(enums.READ_FRAMEBUFFER, enums.COLOR_ATTACHMENT0, enums.TEXTURE_2D, texture, 0)

@@ -7,17 +7,24 @@ from collections.abc import Sequence
 from ctypes import byref, c_int, c_uint
 from importlib.resources import files
 from math import prod
+from typing import TYPE_CHECKING, Literal
 
 import moderngl
 
-from texelrt.device.opengl import gl as constants
-from texelrt.device.opengl.copies import Flat
-from texelrt.device.opengl.device import Device
-from texelrt.device.opengl.programs import CompiledProgram
+from texelrt.compiler.plan import Program
+from texelrt.device.opengl import enums
+from texelrt.device.opengl.blocks import name_of
+from texelrt.device.opengl.copies import in_buffers
+from texelrt.device.opengl.programs import LinkedProgram
 from texelrt.device.opengl.views import COMPONENTS, Cutout, TextureView
+from texelrt.device.protocol import Flat, Textures
 from texelrt.glsl.codegen import library
 from texelrt.glsl.codegen.shader import FRAGMENT_VERSION
+from texelrt.glsl.codegen.source import Interface
 from texelrt.glsl.errors import InputError, LimitError
+
+if TYPE_CHECKING:
+    from texelrt.device.opengl.device import OpenGLDevice
 
 _GROUP = 128
 _MOST_GROUPS = 65535
@@ -29,23 +36,23 @@ _IMAGE_FORMATS = frozenset(
 )
 
 
-class TexturePasses:
+class TexturePasses(Textures):
     """Its programs are compiled at their first use."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: OpenGLDevice) -> None:
         self.device, self._gl = device, device.gl
-        self._programs: dict[tuple[str, bool, bool, int], CompiledProgram] = {}
+        self._programs: dict[tuple[str, bool, bool, int], LinkedProgram] = {}
         self._sampler = 0
 
     def read(self, view: TextureView, channels: str, statistics: Sequence[float], target: Flat) -> None:
-        gl, layout, dispatched = self._gl, target.layout, target.in_buffers
+        gl, layout, dispatched = self._gl, target.layout, in_buffers(target)
         assert view.texture is not None
         program = self._use("import", target, dispatched)
         lanes = [COMPONENTS.index(letter) for letter in channels.ljust(4, "r")]
         if self.device.info.compute:  # the application may have written it with imageStore
-            gl.MemoryBarrier(constants.TEXTURE_FETCH_BARRIER)
-        gl.ActiveTexture(constants.TEXTURE0)
-        gl.BindTexture(constants.TEXTURE_2D, view.texture.glo)
+            gl.MemoryBarrier(enums.TEXTURE_FETCH_BARRIER)
+        gl.ActiveTexture(enums.TEXTURE0)
+        gl.BindTexture(enums.TEXTURE_2D, view.texture.glo)
         gl.BindSampler(0, self._nearest_sampler())
         for piece, (block, texels) in enumerate(zip(target.blocks, layout.pieces)):
             extent = piece * layout.piece_texels, texels, layout.width_bits
@@ -53,14 +60,14 @@ class TexturePasses:
             if dispatched:
                 groups = -(-texels // _GROUP)
                 rows = -(-groups // _MOST_GROUPS)
-                gl.BindBufferBase(constants.SHADER_STORAGE_BUFFER, 0, block.name)
+                gl.BindBufferBase(enums.SHADER_STORAGE_BUFFER, 0, name_of(block))
                 gl.DispatchCompute(-(-groups // rows), rows, 1)
             else:
-                self._draw_to_texture(block.name, (0, 0, *target.regions[piece]), "the device's own texture")
+                self._draw_to_texture(name_of(block), (0, 0, *target.regions[piece]), "the device's own texture")
         gl.BindSampler(0, 0)
-        gl.BindTexture(constants.TEXTURE_2D, 0)
+        gl.BindTexture(enums.TEXTURE_2D, 0)
         if dispatched:
-            gl.MemoryBarrier(constants.STORAGE_BARRIER | constants.BUFFER_UPDATE_BARRIER)
+            gl.MemoryBarrier(enums.STORAGE_BARRIER | enums.BUFFER_UPDATE_BARRIER)
 
     def write(self, source: Flat, target: TextureView | Cutout, subject: str) -> None:
         gl, layout = self._gl, source.layout
@@ -72,26 +79,26 @@ class TexturePasses:
                 "a TextureView's region can choose a part"
             )
         channels, statistics = _channels_taken(view, count, subject), view.statistics(count, subject)
-        image_format = self._image_format(view.texture) if source.in_buffers and view.texture else None
+        image_format = self._image_format(view.texture) if in_buffers(source) and view.texture else None
         program = self._use("export", source, dispatched=image_format is not None)
         pieces, extent = (layout.piece_texels, layout.width_bits), (top * width + left, width, height * width)
         self._set_numbers(program, view, pieces, statistics, channels, extent)
         for number, block in enumerate(source.blocks):
-            if source.in_buffers:
-                gl.BindBufferBase(constants.SHADER_STORAGE_BUFFER, number, block.name)
+            if in_buffers(source):
+                gl.BindBufferBase(enums.SHADER_STORAGE_BUFFER, number, name_of(block))
             else:
-                gl.ActiveTexture(constants.TEXTURE0 + number)
-                gl.BindTexture(constants.TEXTURE_2D, block.name)
+                gl.ActiveTexture(enums.TEXTURE0 + number)
+                gl.BindTexture(enums.TEXTURE_2D, name_of(block))
         if view.texture is not None and image_format is not None:
-            gl.MemoryBarrier(constants.IMAGE_BARRIER)
+            gl.MemoryBarrier(enums.IMAGE_BARRIER)
             gl.BindImageTexture(0, view.texture.glo, 0, 0, 0, _WRITE_ONLY, image_format)
             gl.DispatchCompute(-(-view.box[2] // _GROUP), view.box[3], 1)
         elif isinstance(view.surface, moderngl.Texture):
             self._draw_to_texture(view.surface.glo, view.box, f"the target of {subject}", view.surface.samples > 0)
         else:
             self._draw_to_framebuffer(view.surface.glo, view.box)
-        if source.in_buffers:  # how the application will read it is unknown
-            gl.MemoryBarrier(constants.ALL_BARRIERS)
+        if in_buffers(source):  # how the application will read it is unknown
+            gl.MemoryBarrier(enums.ALL_BARRIERS)
 
     def release(self) -> None:
         while self._programs:
@@ -100,14 +107,14 @@ class TexturePasses:
             self._gl.DeleteSamplers(1, byref(c_uint(self._sampler)))
             self._sampler = 0
 
-    def _use(self, name: str, flat: Flat, dispatched: bool) -> CompiledProgram:
+    def _use(self, name: str, flat: Flat, dispatched: bool) -> LinkedProgram:
         pieces = len(flat.blocks) if name == "export" else 0
-        key = name, flat.in_buffers, dispatched, pieces
+        key = name, in_buffers(flat), dispatched, pieces
         if key not in self._programs:
-            bindings = self.device.targets["compute" if flat.in_buffers else "fragment"].bindings
+            bindings = self.device.targets["compute" if in_buffers(flat) else "fragment"].bindings
             if pieces > bindings:
                 raise LimitError(f"an output needs {pieces} bindings, and the device has {bindings}")
-            self._programs[key] = CompiledProgram(self.device, _source(*key), dispatched=dispatched)
+            self._programs[key] = LinkedProgram(self.device, _program(*key))
         program = self._programs[key]
         program.finish()
         self._gl.UseProgram(program.name)
@@ -115,7 +122,7 @@ class TexturePasses:
 
     def _set_numbers(
         self,
-        program: CompiledProgram,
+        program: LinkedProgram,
         view: TextureView,
         pieces: tuple[int, int],
         statistics: Sequence[float],
@@ -139,24 +146,24 @@ class TexturePasses:
     def _image_format(self, texture: moderngl.Texture) -> int | None:
         """None where imageStore cannot write it. A store to a texture with missing mipmaps is dropped in silence."""
         gl, internal, minifying = self._gl, c_int(), c_int()
-        gl.ActiveTexture(constants.TEXTURE0)
-        gl.BindTexture(constants.TEXTURE_2D, texture.glo)
-        gl.GetTexLevelParameteriv(constants.TEXTURE_2D, 0, _INTERNAL_FORMAT, byref(internal))
-        gl.GetTexParameteriv(constants.TEXTURE_2D, _MIN_FILTER, byref(minifying))
-        gl.BindTexture(constants.TEXTURE_2D, 0)
+        gl.ActiveTexture(enums.TEXTURE0)
+        gl.BindTexture(enums.TEXTURE_2D, texture.glo)
+        gl.GetTexLevelParameteriv(enums.TEXTURE_2D, 0, _INTERNAL_FORMAT, byref(internal))
+        gl.GetTexParameteriv(enums.TEXTURE_2D, _MIN_FILTER, byref(minifying))
+        gl.BindTexture(enums.TEXTURE_2D, 0)
         return internal.value if internal.value in _IMAGE_FORMATS and minifying.value in (_NEAREST, _LINEAR) else None
 
     def _draw_to_texture(self, name: int, box: Sequence[int], subject: str, multisampled: bool = False) -> None:
         gl = self._gl
         place = (
-            constants.DRAW_FRAMEBUFFER,
-            constants.COLOR_ATTACHMENT0,
-            0x9100 if multisampled else constants.TEXTURE_2D,
+            enums.DRAW_FRAMEBUFFER,
+            enums.COLOR_ATTACHMENT0,
+            0x9100 if multisampled else enums.TEXTURE_2D,
         )
-        gl.BindFramebuffer(constants.DRAW_FRAMEBUFFER, self.device.scratch_framebuffer)
+        gl.BindFramebuffer(enums.DRAW_FRAMEBUFFER, self.device.scratch_framebuffer)
         gl.FramebufferTexture2D(*place, name, 0)
         try:
-            if gl.CheckFramebufferStatus(constants.DRAW_FRAMEBUFFER) != _FRAMEBUFFER_COMPLETE:
+            if gl.CheckFramebufferStatus(enums.DRAW_FRAMEBUFFER) != _FRAMEBUFFER_COMPLETE:
                 raise InputError(f"{subject} has a format that {self.device.info.name} cannot draw to; use RGBA")
             self._draw(box)
         finally:
@@ -165,7 +172,7 @@ class TexturePasses:
     def _draw_to_framebuffer(self, name: int, box: Sequence[int]) -> None:
         """Only to its first attachment: the others would get undefined values."""
         gl = self._gl
-        gl.BindFramebuffer(constants.DRAW_FRAMEBUFFER, name)
+        gl.BindFramebuffer(enums.DRAW_FRAMEBUFFER, name)
         gl.ColorMask(0, 0, 0, 0)
         try:
             gl.ColorMaski(0, 1, 1, 1, 1)
@@ -176,7 +183,7 @@ class TexturePasses:
     def _draw(self, box: Sequence[int]) -> None:
         self._gl.BindVertexArray(self.device.vertex_array)
         self._gl.Viewport(*box)
-        self._gl.DrawArrays(constants.TRIANGLES, 0, 3)
+        self._gl.DrawArrays(enums.TRIANGLES, 0, 3)
 
 
 def _picture_shape(shape: tuple[int, ...], subject: str) -> tuple[int, int, int]:
@@ -198,9 +205,9 @@ def _channels_taken(view: TextureView, count: int, subject: str) -> list[int]:
     return [channels.find(component) for component in COMPONENTS]
 
 
-def _source(name: str, in_buffers: bool, dispatched: bool, pieces: int) -> str:
+def _program(name: str, buffers: bool, dispatched: bool, pieces: int) -> Program:
     """`pieces` is the number of blocks that it reads a tensor from."""
-    if in_buffers:
+    if buffers:
         header = "#version 430\n" + f"#define DISPATCHED\n#define GROUP {_GROUP}\n" * dispatched
         declaration = "layout(std430, binding = {0}) restrict readonly buffer Piece{0} {{ vec4 piece{0}[]; }};\n"
         fetch = "piece{0}[texel - {0} * PIECE_TEXELS]"
@@ -218,4 +225,8 @@ def _source(name: str, in_buffers: bool, dispatched: bool, pieces: int) -> str:
     # The branch that is not compiled must not bring in functions of the other stage.
     shared, _, mains = body.partition("#ifdef")
     functions = library.functions_for(shared + mains.partition("#else")[0 if dispatched else 2])
-    return header + functions + "".join(map(declaration.format, range(pieces))) + view + body
+    source = header + functions + "".join(map(declaration.format, range(pieces))) + view + body
+    stage: Literal["compute", "fragment"] = "compute" if dispatched else "fragment"
+    if name == "import":
+        return Program(source, Interface(stage, textures=1, buffers=int(buffers)))
+    return Program(source, Interface(stage, 0 if buffers else pieces, pieces if buffers else 0, images=int(dispatched)))

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from ctypes import byref, c_char_p, c_int, create_string_buffer
+from typing import TYPE_CHECKING
 
-from texelrt.device.opengl import gl as constants
-from texelrt.device.opengl.device import Device
+from texelrt.compiler.plan import Program
+from texelrt.device.opengl import enums
 from texelrt.device.opengl.state import Needs
+from texelrt.device.protocol import CompiledProgram
 from texelrt.glsl.codegen import library
 from texelrt.glsl.codegen.shader import FRAGMENT_VERSION
 from texelrt.glsl.errors import DeviceError
 
-_SAMPLER = re.compile(r"\btexture(\d+)_;")
-_BINDING = re.compile(r"\bbinding = (\d+)")
+if TYPE_CHECKING:
+    from texelrt.device.opengl.device import OpenGLDevice
 
 
-def in_dialect(source: str, device: Device) -> str:
+def in_dialect(source: str, device: OpenGLDevice) -> str:
     """Desktop drivers before 4.3 need not take WebGL2's version line, but take the rest as GLSL 3.30."""
     context = device.context
     if context.version_code >= 430 or "GL_ARB_ES3_compatibility" in context.extensions:
@@ -24,19 +25,16 @@ def in_dialect(source: str, device: Device) -> str:
     return source.replace(FRAGMENT_VERSION, "#version 330 core\n", 1)
 
 
-class CompiledProgram:
-    """Creating one starts the compilation, and `finish` waits for it. The device is entered."""
-
-    def __init__(self, device: Device, source: str, *, dispatched: bool = True) -> None:
-        """A source in WebGL2's dialect is a fragment shader, and any other is one unless it is `dispatched`."""
-        self._device, self._source, gl = device, source, device.gl
-        stages = {constants.COMPUTE_SHADER: source}
-        draws = not dispatched or source.startswith(FRAGMENT_VERSION)
+class LinkedProgram(CompiledProgram):
+    def __init__(self, device: OpenGLDevice, program: Program) -> None:
+        source, interface, gl = program.source, program.interface, device.gl
+        self._device, self._textures = device, interface.textures
+        stages = {enums.COMPUTE_SHADER: source}
+        draws = interface.stage == "fragment"
         if draws:
             cover = library.template("codegen/cover").replace(FRAGMENT_VERSION, source[: source.index("\n") + 1])
-            stages = {constants.VERTEX_SHADER: cover, constants.FRAGMENT_SHADER: source}
-        units, buffers = (max(map(int, each.findall(source)), default=-1) + 1 for each in (_SAMPLER, _BINDING))
-        device.binding.require(Needs(units, buffers, draws, image=not draws and "image2D" in source))
+            stages = {enums.VERTEX_SHADER: cover, enums.FRAGMENT_SHADER: source}
+        device.binding.require(Needs(interface.textures, interface.buffers, draws, image=interface.images > 0))
         self.name: int = gl.CreateProgram()
         self.numbers_location = -1
         self._shaders: list[int] = []
@@ -52,15 +50,14 @@ class CompiledProgram:
         if not self._shaders:
             return
         gl, linked = self._device.gl, c_int()
-        gl.GetProgramiv(self.name, constants.LINK_STATUS, byref(linked))
+        gl.GetProgramiv(self.name, enums.LINK_STATUS, byref(linked))
         if not linked.value:
             raise DeviceError(f"{self._device.info.name} did not compile a shader: {self._log()}")
         self.numbers_location = gl.GetUniformLocation(self.name, b"numbers")
-        units = _SAMPLER.findall(self._source)
-        if units:
+        if self._textures:
             gl.UseProgram(self.name)
-        for unit in units:
-            gl.Uniform1i(gl.GetUniformLocation(self.name, f"texture{unit}_".encode()), int(unit))
+        for unit in range(self._textures):
+            gl.Uniform1i(gl.GetUniformLocation(self.name, f"texture{unit}_".encode()), unit)
         self._delete_shaders()
 
     def release(self) -> None:

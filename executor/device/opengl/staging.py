@@ -12,14 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from ctypes import byref, c_char, c_uint
 from functools import cache
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from texelrt.device.opengl import gl as constants
-from texelrt.device.opengl.device import Device
+from texelrt.device.opengl import enums
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array
+
+if TYPE_CHECKING:
+    from texelrt.device.opengl.device import OpenGLDevice
 
 _MAPPING = 0x0001 | 0x0002 | 0x0040 | 0x0080  # read, write, persistent, coherent
 _CLIENT_STORAGE = 0x0200
@@ -30,22 +33,22 @@ _CHUNK_BYTES = 2**21  # below two of these, waking threads costs more than they 
 _THREADS = min(8, os.cpu_count() or 1)
 
 
-def can_map(device: Device) -> bool:
+def can_map(device: OpenGLDevice) -> bool:
     return device.context.version_code >= 440 or "GL_ARB_buffer_storage" in device.context.extensions
 
 
-def new_buffer(device: Device, size: int, flags: int = 0) -> int:
+def new_buffer(device: OpenGLDevice, size: int, flags: int = 0) -> int:
     gl, name = device.gl, c_uint()
     gl.GenBuffers(1, byref(name))
-    gl.BindBuffer(constants.COPY_WRITE_BUFFER, name.value)
-    gl.BufferStorage(constants.COPY_WRITE_BUFFER, size, None, flags)
+    gl.BindBuffer(enums.COPY_WRITE_BUFFER, name.value)
+    gl.BufferStorage(enums.COPY_WRITE_BUFFER, size, None, flags)
     return name.value
 
 
-def new_mapped_buffer(device: Device, size: int) -> tuple[int, Array]:
+def new_mapped_buffer(device: OpenGLDevice, size: int) -> tuple[int, Array]:
     """Its name and its bytes. The array must not be touched once the buffer is deleted."""
     name = new_buffer(device, size, _MAPPING | _CLIENT_STORAGE)
-    address = device.gl.MapBufferRange(constants.COPY_WRITE_BUFFER, 0, size, _MAPPING)
+    address = device.gl.MapBufferRange(enums.COPY_WRITE_BUFFER, 0, size, _MAPPING)
     if not address:
         delete_buffer(device, name)
         device.check(f"mapping {size} bytes")
@@ -53,7 +56,7 @@ def new_mapped_buffer(device: Device, size: int) -> tuple[int, Array]:
     return name, np.frombuffer(memoryview((c_char * size).from_address(address)), np.uint8)
 
 
-def delete_buffer(device: Device, name: int) -> None:
+def delete_buffer(device: OpenGLDevice, name: int) -> None:
     device.gl.DeleteBuffers(1, byref(c_uint(name)))
 
 
@@ -90,7 +93,7 @@ def _copy(target: Array, source: Array, chunks: Iterable[slice]) -> None:
             job.result()
 
 
-def _await(device: Device, fence: int) -> None:
+def _await(device: OpenGLDevice, fence: int) -> None:
     while (status := device.gl.ClientWaitSync(fence, _FLUSH, _PATIENCE_NS)) == _TIMEOUT_EXPIRED:
         pass
     if status == _WAIT_FAILED:
@@ -104,7 +107,7 @@ class Staging:
         self.busy = False  # whether the GPU may still be using mapped memory
         self._name, self._memory, self._used = 0, np.empty(0, np.uint8), 0
 
-    def wait(self, device: Device) -> None:
+    def wait(self, device: OpenGLDevice) -> None:
         if not self.busy:
             return
         fence = device.gl.FenceSync(_COMMANDS_COMPLETE, 0)
@@ -114,14 +117,14 @@ class Staging:
             device.gl.DeleteSync(fence)
         self.busy, self._used = False, 0
 
-    def upload(self, device: Device, buffer: int, data: Array) -> None:
+    def upload(self, device: OpenGLDevice, buffer: int, data: Array) -> None:
         for start in range(0, data.size, _MOST_BYTES):
             part = data[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
             _copy(self._memory[at : at + part.size], part, _chunks(part.size))
             self._transfer(device, (self._name, buffer), at, start, part.size)
 
-    def download(self, device: Device, buffer: int, into: Array) -> None:
+    def download(self, device: OpenGLDevice, buffer: int, into: Array) -> None:
         for start in range(0, into.size, _MOST_BYTES):
             part = into[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
@@ -129,7 +132,7 @@ class Staging:
                 _copy(part, self._memory[at : at + part.size], chunks)
 
     def _arrivals(
-        self, device: Device, buffer: int, source: int, target: int, size: int
+        self, device: OpenGLDevice, buffer: int, source: int, target: int, size: int
     ) -> Generator[slice, None, None]:
         """Each chunk once it is in mapped memory, so that it can be copied out while the next crosses the bus."""
         chunks, fences = _chunks(size), []
@@ -147,13 +150,13 @@ class Staging:
             for fence in fences:
                 device.gl.DeleteSync(fence)
 
-    def _transfer(self, device: Device, buffers: tuple[int, int], source: int, target: int, size: int) -> None:
+    def _transfer(self, device: OpenGLDevice, buffers: tuple[int, int], source: int, target: int, size: int) -> None:
         gl, self.busy = device.gl, True
-        gl.BindBuffer(constants.COPY_READ_BUFFER, buffers[0])
-        gl.BindBuffer(constants.COPY_WRITE_BUFFER, buffers[1])
-        gl.CopyBufferSubData(constants.COPY_READ_BUFFER, constants.COPY_WRITE_BUFFER, source, target, size)
+        gl.BindBuffer(enums.COPY_READ_BUFFER, buffers[0])
+        gl.BindBuffer(enums.COPY_WRITE_BUFFER, buffers[1])
+        gl.CopyBufferSubData(enums.COPY_READ_BUFFER, enums.COPY_WRITE_BUFFER, source, target, size)
 
-    def _reserve(self, device: Device, size: int) -> int:
+    def _reserve(self, device: OpenGLDevice, size: int) -> int:
         if size > self._memory.size:
             old, self._name, self._memory = self._name, 0, np.empty(0, np.uint8)
             delete_buffer(device, old)
@@ -167,8 +170,8 @@ class Staging:
         return at
 
 
-_stagings: WeakKeyDictionary[Device, Staging] = WeakKeyDictionary()
+_stagings: WeakKeyDictionary[OpenGLDevice, Staging] = WeakKeyDictionary()
 
 
-def staging_of(device: Device) -> Staging:
+def staging_of(device: OpenGLDevice) -> Staging:
     return _stagings.setdefault(device, Staging())

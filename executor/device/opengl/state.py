@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import moderngl
 
-from texelrt.device.opengl import gl as constants
+from texelrt.device.opengl import enums
+from texelrt.device.opengl.gl import Functions
 
 _CURRENT_PROGRAM, _VERTEX_ARRAY_BINDING = 0x8B8D, 0x85B5
 _ACTIVE_TEXTURE, _TEXTURE_BINDING_2D, _SAMPLER_BINDING = 0x84E0, 0x8069, 0x8919
@@ -25,11 +26,11 @@ _INVALID_ENUM, _INVALID_VALUE, _INVALID_OPERATION = 0x0500, 0x0501, 0x0502
 # Each target, with the name under which its binding is asked for and the version that brought it.
 _BUFFER_TARGETS = (
     (0x8892, 0x8894, 330),  # ARRAY_BUFFER, which moderngl uses for every buffer
-    (constants.COPY_READ_BUFFER, constants.COPY_READ_BUFFER, 330),
-    (constants.COPY_WRITE_BUFFER, constants.COPY_WRITE_BUFFER, 330),
-    (constants.PIXEL_PACK_BUFFER, 0x88ED, 330),
-    (constants.PIXEL_UNPACK_BUFFER, 0x88EF, 330),
-    (constants.SHADER_STORAGE_BUFFER, _STORAGE_BINDING, 430),
+    (enums.COPY_READ_BUFFER, enums.COPY_READ_BUFFER, 330),
+    (enums.COPY_WRITE_BUFFER, enums.COPY_WRITE_BUFFER, 330),
+    (enums.PIXEL_PACK_BUFFER, 0x88ED, 330),
+    (enums.PIXEL_UNPACK_BUFFER, 0x88EF, 330),
+    (enums.SHADER_STORAGE_BUFFER, _STORAGE_BINDING, 430),
     (0x9192, 0x9193, 440),  # QUERY_BUFFER
 )
 _PIXEL_STORE = (0x0CF0, 0x0CF2, 0x0CF3, 0x0CF4, 0x0D00, 0x0D02, 0x0D03, 0x0D04)  # swap, row length and skips, both ways
@@ -66,7 +67,7 @@ class HostState:
 
     def __init__(self, context: moderngl.Context) -> None:
         self._context, self._version = context, context.version_code
-        gl = self._gl = constants.Functions(context)
+        gl = self._gl = Functions(context)
         self._needs = Needs()
         self._undo: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
         self._saved_units: set[int] = set()
@@ -81,8 +82,8 @@ class HostState:
         self._error = gl.take_error()
         self._program = gl.integer(_CURRENT_PROGRAM)
         undo.append((gl.ActiveTexture, (gl.integer(_ACTIVE_TEXTURE),)))
-        undo.append((gl.BindFramebuffer, (constants.DRAW_FRAMEBUFFER, gl.integer(_DRAW_FRAMEBUFFER_BINDING))))
-        undo.append((gl.BindFramebuffer, (constants.READ_FRAMEBUFFER, gl.integer(_READ_FRAMEBUFFER_BINDING))))
+        undo.append((gl.BindFramebuffer, (enums.DRAW_FRAMEBUFFER, gl.integer(_DRAW_FRAMEBUFFER_BINDING))))
+        undo.append((gl.BindFramebuffer, (enums.READ_FRAMEBUFFER, gl.integer(_READ_FRAMEBUFFER_BINDING))))
         for target, binding, version in _BUFFER_TARGETS:
             if self._version >= version:
                 name = gl.integer(binding)
@@ -129,7 +130,7 @@ class HostState:
         gl = self._gl
         for unit in range(saved.texture_units, needs.texture_units):
             self._save_unit(unit)
-        gl.ActiveTexture(constants.TEXTURE0)
+        gl.ActiveTexture(enums.TEXTURE0)
         for binding in range(saved.storage_buffers, needs.storage_buffers):
             self._save_storage_buffer(binding)
         if needs.image and not saved.image:
@@ -152,16 +153,16 @@ class HostState:
             return
         self._saved_units.add(unit)
         gl = self._gl
-        gl.ActiveTexture(constants.TEXTURE0 + unit)
+        gl.ActiveTexture(enums.TEXTURE0 + unit)
         sampler = gl.integer(_SAMPLER_BINDING)
         if sampler:
             self._undo.append((gl.BindSampler, (unit, sampler)))
             gl.BindSampler(unit, 0)
-        self._undo.append((gl.BindTexture, (constants.TEXTURE_2D, gl.integer(_TEXTURE_BINDING_2D))))
-        self._undo.append((gl.ActiveTexture, (constants.TEXTURE0 + unit,)))
+        self._undo.append((gl.BindTexture, (enums.TEXTURE_2D, gl.integer(_TEXTURE_BINDING_2D))))
+        self._undo.append((gl.ActiveTexture, (enums.TEXTURE0 + unit,)))
 
     def _save_storage_buffer(self, binding: int) -> None:
-        place = constants.SHADER_STORAGE_BUFFER, binding, self._indexed(_STORAGE_BINDING, binding)
+        place = enums.SHADER_STORAGE_BUFFER, binding, self._indexed(_STORAGE_BINDING, binding)
         size = place[2] and self._indexed(_STORAGE_SIZE, binding)
         if size:
             self._undo.append((self._gl.BindBufferRange, (*place, self._indexed(_STORAGE_START, binding), size)))

@@ -12,7 +12,7 @@ import moderngl
 import numpy as np
 
 from texelrt.device.opengl.contexts import is_released
-from texelrt.device.opengl.device import Device
+from texelrt.device.protocol import Device
 from texelrt.glsl.errors import InputError
 
 Surface: TypeAlias = moderngl.Texture | moderngl.Framebuffer
@@ -94,7 +94,7 @@ class TextureView:
         first = self._first_attachment
         if is_released(self.surface) or (first is not None and is_released(first)):
             raise InputError(f"{subject} is a texture or framebuffer that has been released")
-        if self.surface.ctx is not device.context:
+        if self.surface.ctx is not getattr(device, "context", None):
             raise InputError(f"{subject} belongs to another context; open the session with context= set to that one")
         dtype = getattr(first, "dtype", "f")
         if dtype[0] in "ui":

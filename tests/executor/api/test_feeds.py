@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from texelrt.api.feeds import FeedChecker
-from texelrt.device.opengl.values import DeviceValue
+from texelrt.device.protocol import DeviceValue
 from texelrt.glsl.errors import InputError
 from texelrt.limits import Limits
 from texelrt.loading.loader import load_model

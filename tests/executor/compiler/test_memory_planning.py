@@ -13,7 +13,7 @@ import texelrt
 from texelrt.compiler.memory import Request, assign_slots, enclosing
 from texelrt.compiler.plan import Slot
 from texelrt.models import resnet
-from texelrt.runtime import workspace as engine
+from texelrt.runtime import workspace as workspace
 
 FORMATS = st.sampled_from(["f32", "i32"])
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
@@ -58,7 +58,7 @@ def test_a_second_run_plans_compiles_and_allocates_nothing(backend, monkeypatch)
     with Session(model, backend) as session:
         first, stats = session.run(None, feeds), session.stats()
         for name in ("allocate", "CompiledProgram", "Commands"):
-            monkeypatch.setattr(engine, name, None)
+            monkeypatch.setattr(workspace, name, None)
         np.testing.assert_array_equal(session.run(None, feeds), first)
         assert session.stats() == stats
 

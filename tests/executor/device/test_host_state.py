@@ -188,4 +188,6 @@ session.close()
 def test_the_screen_of_a_glx_window_and_a_private_session_beside_it():
     pytest.importorskip("glfw")
     with x_display() as environment:
-        subprocess.run([sys.executable, "-c", IN_A_WINDOW], env=environment, cwd=Path(__file__).parents[2] / "support", check=True)
+        subprocess.run(
+            [sys.executable, "-c", IN_A_WINDOW], env=environment, cwd=Path(__file__).parents[2] / "support", check=True
+        )

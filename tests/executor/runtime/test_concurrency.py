@@ -83,7 +83,7 @@ opened.wait()
 
 def test_closing_from_another_thread_lets_runs_finish_or_refuses_them():
     session, running = texelrt.InferenceSession(dense_model()), threading.Event()
-    engine = session._runtime.engine
+    workspace = session._runtime.workspace
 
     def work(number):
         if number == 0:
@@ -95,7 +95,7 @@ def test_closing_from_another_thread_lets_runs_finish_or_refuses_them():
                 running.set()
 
     in_threads(work, 4)
-    assert engine.device_bytes == 0
+    assert workspace.device_bytes == 0
 
 
 @contextmanager
@@ -139,14 +139,14 @@ def test_a_close_or_a_collection_at_any_point_of_a_run(backend):
     for point in range(len(points_in(lambda: session.run(None, {"x": x})))):
         others = [texelrt.InferenceSession(parse("(float[1] x) => (float[1] x) {}")) for _ in range(2)]
         others += [each.to_device(x) for each in (*others, session)]
-        engines = [each._runtime.engine for each in others[:2]]
+        workspaces = [each._runtime.workspace for each in others[:2]]
         with at_point(point, lambda others=others: (others[0].close(), others.clear(), gc.collect(0))):
             (y,) = session.run(None, {"x": x})
         assert_right(y, x)
         assert_left_free(session)
         others.clear()
         session.synchronize()
-        assert [engine.device_bytes for engine in engines] == [0, 0]
+        assert [workspace.device_bytes for workspace in workspaces] == [0, 0]
 
 
 # One that strikes inside a weak reference's callback is only printed, as in any Python program.
@@ -186,7 +186,7 @@ def test_ctrl_c_while_planning_compiling_and_growing(backend, samples):
 
     x, counted = batch(40, seed=1), warm_session()
     files = points_in(lambda: counted.run(None, {"x": x}))
-    holding_state = [at for at, file in enumerate(files) if file.endswith(("engine.py", "blocks.py", "runtime.py"))]
+    holding_state = [at for at, file in enumerate(files) if file.endswith(("workspace.py", "blocks.py", "runtime.py"))]
     for points in (range(len(files)), holding_state):
         for point in points[:: max(1, len(points) // samples)]:
             with warm_session() as session:

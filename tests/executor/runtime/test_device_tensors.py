@@ -77,7 +77,7 @@ def test_a_growing_cache_stays_on_the_device_and_dropped_tensors_are_released():
         history.clear()
         for _ in range(10):
             session.run(None, {"past": rows[:0], "new": rows[:1]})
-        assert session._runtime.engine.pool.bytes == 0
+        assert session._runtime.workspace.pool.bytes == 0
 
 
 def test_constants_sequences_and_strings_as_outputs():

@@ -11,7 +11,7 @@ from serving import check_run, dense_model
 
 import texelrt
 from texelrt import DeviceError, LimitError, Limits, SessionOptions
-from texelrt.device.opengl import gl as constants
+from texelrt.device.opengl import enums
 from texelrt.runtime import transfer
 
 ONE = {"x": np.ones(1, np.float32)}
@@ -101,9 +101,7 @@ def report_error(monkeypatch, session, code, first, times):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    ("code", "cause"), [(constants.OUT_OF_MEMORY, "out of memory"), (constants.CONTEXT_LOST, "lost")]
-)
+@pytest.mark.parametrize(("code", "cause"), [(enums.OUT_OF_MEMORY, "out of memory"), (enums.CONTEXT_LOST, "lost")])
 def test_a_driver_that_fails_at_any_check_gives_a_device_error_and_nothing_stays_held(backend, code, cause):
     for first in range(100):
         with texelrt.InferenceSession(dense_model(), backend=backend) as session:
@@ -122,7 +120,7 @@ def test_a_driver_that_fails_at_any_check_gives_a_device_error_and_nothing_stays
 def test_running_out_of_memory_once_is_met_by_evicting(monkeypatch):
     with texelrt.InferenceSession(dense_model()) as session:
         check_run(session)
-        codes = report_error(monkeypatch, session, constants.OUT_OF_MEMORY, 0, times=1)
+        codes = report_error(monkeypatch, session, enums.OUT_OF_MEMORY, 0, times=1)
         check_run(session, rows=40)
         assert not list(codes)
 

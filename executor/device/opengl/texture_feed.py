@@ -1,34 +1,14 @@
-"""Feeds that are already on the GPU."""
+"""An application's texture as a feed."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from typing import Any
-
 import numpy as np
 
-from texelrt.device.opengl.copies import Flat
-from texelrt.device.opengl.device import Device
-from texelrt.device.opengl.passes import TexturePasses
 from texelrt.device.opengl.views import COMPONENTS, TextureView
+from texelrt.device.protocol import Device, DeviceValue, Flat, Textures
 from texelrt.glsl.errors import InputError
 from texelrt.glsl.ir.kinds import is_float
 from texelrt.loading.graph import ValueType
-
-
-class DeviceValue(ABC):
-    """It is checked against the model like an array, and passed through."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    @abstractmethod
-    def check_device(self, device: Device, subject: str) -> None:
-        """Raise `InputError` unless a session on `device` can read it."""
-
-    @abstractmethod
-    def store(self, target: Flat, passes: TexturePasses) -> None:
-        """Copy it to where a plan reads it. The device is entered."""
 
 
 class TextureFeed(DeviceValue):
@@ -51,5 +31,6 @@ class TextureFeed(DeviceValue):
     def check_device(self, device: Device, subject: str) -> None:
         self.view.check(device, subject)
 
-    def store(self, target: Flat, passes: TexturePasses) -> None:
-        passes.read(self.view, self.channels, self._statistics, target)
+    def store(self, target: Flat, textures: Textures | None) -> None:
+        assert textures is not None
+        textures.read(self.view, self.channels, self._statistics, target)

@@ -1,0 +1,195 @@
+"""All that the runtime asks of a device: to allocate, compile, record, copy and wait.
+
+A device is entered for the length of a `call`, and everything else here needs that unless it says otherwise.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, TypeVarTuple
+
+from texelrt.compiler.plan import Extent, Program, block_bytes
+from texelrt.glsl.codegen.layout import Layout
+from texelrt.glsl.errors import DeviceError
+from texelrt.glsl.ir.kinds import Array, DType
+from texelrt.glsl.target import Backend, Target
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+
+class OutOfMemoryError(DeviceError):
+    """The driver refused an allocation."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    index: int  # -1 for an application's context
+    name: str
+    vendor: str
+    version: str
+    software: bool
+    compute: bool  # whether the compute path runs on it
+
+
+class Block(ABC):
+    """A texture or a buffer. Texels fill the rows of a region from its corner, and the block may be larger."""
+
+    def __init__(self, format: str, size: Extent) -> None:
+        self.format, self.size = format, size
+        self.bytes = block_bytes(format, size)
+
+    @abstractmethod
+    def write(self, values: Array, region: Extent) -> None:
+        """`values` is contiguous and may end before the region does."""
+
+    @abstractmethod
+    def read(self, into: Array, region: Extent) -> None:
+        """`into` is one-dimensional and may end before the region does."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Flat:
+    """The blocks that hold a tensor in a flat layout."""
+
+    layout: Layout
+    blocks: Sequence[Block]  # one for each piece
+    regions: Sequence[Extent]  # the part of each block that its piece fills
+
+    def write(self, texels: Array) -> None:
+        if len(self.blocks) == 1:
+            self.blocks[0].write(texels, self.regions[0])
+            return
+        for piece, (block, region) in enumerate(zip(self.blocks, self.regions)):
+            block.write(self.layout.piece_of(texels.reshape(-1), piece), region)
+
+    def read(self, texels: Array) -> None:
+        if len(self.blocks) == 1:
+            self.blocks[0].read(texels, self.regions[0])
+            return
+        for piece, (block, region) in enumerate(zip(self.blocks, self.regions)):
+            block.read(self.layout.piece_of(texels, piece), region)
+
+
+class CompiledProgram(ABC):
+    """It may still be compiling, so that a driver with threads can work on many together."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Wait for it. Raises `DeviceError` if it did not compile."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+class Commands(ABC):
+    """Recorded passes. They are valid while the programs and blocks that they were given live."""
+
+    @property
+    @abstractmethod
+    def scratch_bytes(self) -> int:
+        """The memory that the recording took for itself."""
+
+    @abstractmethod
+    def add(
+        self,
+        program: CompiledProgram,
+        numbers: Sequence[int],
+        inputs: Sequence[Block],
+        outputs: Sequence[Block],
+        size: Extent,
+        mipmap_levels: int = 0,
+    ) -> None:
+        """One pass, as a `Step` describes it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the recording, so that its results are visible to whatever follows."""
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    @abstractmethod
+    def run_timed(self) -> list[float]:
+        """The seconds that each pass took."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+class Textures(ABC):
+    """Carries pixels between an application's textures and flat storage. The views are of the device's own kind."""
+
+    @abstractmethod
+    def read(self, view: Any, channels: str, statistics: Sequence[float], target: Flat) -> None: ...
+
+    @abstractmethod
+    def write(self, source: Flat, target: Any, subject: str) -> None: ...
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+class Device(ABC):
+    """One GPU, shared by its sessions."""
+
+    info: DeviceInfo
+    targets: Mapping[Backend, Target]  # what the compiler may assume, for each path that runs here
+
+    @abstractmethod
+    def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Do `work` with the device entered, which no other thread can do meanwhile. Calls nest."""
+
+    @abstractmethod
+    def release_later(self, release: Callable[[], None]) -> None:
+        """For finalizers, which may run on any thread and in the middle of anything, entered or not."""
+
+    @abstractmethod
+    def collect(self) -> None:
+        """Do what `release_later` was given, or leave it to the call in progress or the next. It enters by itself."""
+
+    @abstractmethod
+    def allocate(self, format: str, size: Extent) -> Block:
+        """`format` is a slot's. Raises `OutOfMemoryError` if the driver refuses."""
+
+    @abstractmethod
+    def compile(self, program: Program) -> CompiledProgram: ...
+
+    @abstractmethod
+    def record(self) -> Commands: ...
+
+    @abstractmethod
+    def copy(self, source: Flat, target: Flat) -> None:
+        """They hold the same tensor, but may belong to different paths and be cut into different pieces."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Until the GPU has done all that it was given."""
+
+    @abstractmethod
+    def check(self, doing: str) -> None:
+        """Raise `DeviceError` if anything has failed since the last check."""
+
+    def textures(self) -> Textures | None:
+        """A new `Textures`, on a device that applications share their textures with. It need not be entered."""
+        return None
+
+
+class DeviceValue(ABC):
+    """A feed that is on the GPU already. It is checked against the model like an array, and passed through."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @abstractmethod
+    def check_device(self, device: Device, subject: str) -> None:
+        """Raise `InputError` unless a session on `device` can read it. The device need not be entered."""
+
+    @abstractmethod
+    def store(self, target: Flat, textures: Textures | None) -> None:
+        """Copy it to where a plan reads it."""
