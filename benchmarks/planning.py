@@ -18,11 +18,8 @@ import numpy as np
 import onnx
 
 from benchmarks.workloads import Feeds
+from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.plan import Program, Segment
-from texelrt.compiler.planner import Planner, without_collections
-from texelrt.compiler.recorder import described, tensors_in
-from texelrt.compiler.tracer import Constants, Tracer
-from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
 from texelrt.limits import Limits
 from texelrt.loading.loader import load_model
@@ -51,26 +48,14 @@ SIDE = 16
 
 
 class DrySession:
-    """Plans as a session does, and runs nothing. `programs` are those that a session would have compiled."""
+    """A model's compiler, with no device behind it."""
 
     def __init__(self, model: Path | onnx.ModelProto, target: Target) -> None:
-        self.model, self.planner = load_model(model, Limits()), Planner(target)
+        self.compiler = Compiler(load_model(model, Limits()), target, Limits())
         self.programs: set[Program] = set()
-        self._constants = Constants()
-        self._plans: list[Segment] = []
 
     def plan(self, feeds: Feeds) -> Segment:
-        return without_collections(lambda: self._plan(feeds))
-
-    def _plan(self, feeds: Feeds) -> Segment:
-        trace = Trace(target=self.planner.target, shapes_vary=bool(self._plans))
-        self.planner.programs.begin_trace()
-        with trace.active():
-            inputs = {name: described(name, array) for name, array in feeds.items()}
-            names = [output.name for output in self.model.graph.outputs]
-            outputs = Tracer(self.model, self._constants, trace, Limits()).run(inputs, names)
-            segment = self.planner.plan(list(tensors_in(outputs)), trace.checks)
-        self._plans.append(segment)
+        segment = self.compiler.compile(feeds, [output.name for output in self.compiler.model.graph.outputs]).segment
         self.programs.update(step.program for step in segment.steps)
         return segment
 

@@ -4,6 +4,8 @@
 class TexelError(Exception):
     """The base of every error that texelrt raises."""
 
+    _origin: str | None = None  # the node that the message names, if it names one
+
 
 class ModelError(TexelError):
     """The model, or another file that texelrt parses, is damaged or invalid."""
@@ -23,3 +25,14 @@ class LimitError(TexelError):
 
 class DeviceError(TexelError):
     """There is no usable driver, or it failed."""
+
+
+def error_at(origin: str, kind: type[TexelError], message: str) -> TexelError:
+    """An error that names the node it comes from, so that the nodes around that one leave it as it is."""
+    error = kind(f"{origin}: {message}")
+    error._origin = origin
+    return error
+
+
+def has_origin(error: TexelError) -> bool:
+    return error._origin is not None

@@ -26,7 +26,7 @@ class Target:
     mipmaps: bool = False  # whether passes can be summed by mipmap generation, which the browser's player lacks
     software: bool = False
     half: bool = False  # precision="fp16"
-    tuned: bool = True  # False computes Conv and MatMul from their definitions, as an oracle
+    uses_kernels: bool = True  # False computes Conv and MatMul from their definitions, as an oracle
 
     @property
     def computes_half(self) -> bool:

@@ -10,6 +10,7 @@ from texelrt.glsl.ir.algebra import lift, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import INT
 from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute, constant
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Int, operator
@@ -92,11 +93,11 @@ def pack(
     require(output_type in _WORD_TYPES, "output_type must be UINT8 or UINT32")
     axis, dtype = axis_of(axis, x.rank), np.dtype(_WORD_TYPES[output_type])
     codes, code_bits = views.move_axis(x, axis, x.rank - 1), width
-    groups, word_bits = -(-x.shape[axis] // group_size), 8 * dtype.itemsize
+    groups, word_bits = ceil_div(x.shape[axis], group_size), 8 * dtype.itemsize
     if group_size > 1:
-        numbers = _rebase(_rows_of(codes, groups, group_size), radix, 256, -(-width // 8))
+        numbers = _rebase(_rows_of(codes, groups, group_size), radix, 256, ceil_div(width, 8))
         codes, code_bits = _joined(regroup_bits(numbers, 8, 1, width)), 1
-    words = regroup_bits(codes, code_bits, word_bits, -(-groups * width // word_bits), dtype)
+    words = regroup_bits(codes, code_bits, word_bits, ceil_div(groups * width, word_bits), dtype)
     return views.move_axis(words, x.rank - 1, axis)
 
 
@@ -111,14 +112,14 @@ def unpack(
     radix: int | None = None,
 ) -> Tensor:
     radix, group_size, width = _code_format(bits, radix, group_size)
-    axis, groups, word_bits = axis_of(axis, x.rank), -(-count // group_size), 8 * x.dtype.itemsize
+    axis, groups, word_bits = axis_of(axis, x.rank), ceil_div(count, group_size), 8 * x.dtype.itemsize
     require(
-        count >= 0 and x.shape[axis] == -(-groups * width // word_bits),
+        count >= 0 and x.shape[axis] == ceil_div(groups * width, word_bits),
         f"{x.shape[axis]} words do not hold exactly {count} codes",
     )
     words = views.move_axis(x, axis, x.rank - 1)
     if group_size == 1:
         return views.move_axis(regroup_bits(words, word_bits, width, count), x.rank - 1, axis)
     stream = _rows_of(regroup_bits(words, word_bits, 1, groups * width), groups, width)
-    codes = _joined(_rebase(regroup_bits(stream, 1, 8, -(-width // 8)), 256, radix, group_size))
+    codes = _joined(_rebase(regroup_bits(stream, 1, 8, ceil_div(width, 8)), 256, radix, group_size))
     return views.move_axis(views.narrow(codes, x.rank - 1, 0, count), x.rank - 1, axis)

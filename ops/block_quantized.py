@@ -10,6 +10,7 @@ import numpy as np
 from texelrt.glsl.ir import faults, views
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import INDEX, is_float
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.kernels import linalg
 from texelrt.ops.bit_packing import regroup_bits
@@ -49,7 +50,7 @@ def matmul_nbits(
 ) -> Tensor:
     require(2 <= bits <= 8 and block_size > 0, f"{bits} bits in blocks of {block_size} are out of range")
     require(a.shape[-1:] == (K,), f"A has the shape {list(a.shape)}, which does not end in K = {K}")
-    blocks = -(-K // block_size)
+    blocks = ceil_div(K, block_size)
     if b.size == 0:  # a projection that the model leaves out
         y = views.full((*a.shape[:-1], N), 0.0, a.dtype)
     else:
@@ -58,7 +59,7 @@ def matmul_nbits(
         if zeros is None:
             zeros = views.full(scales.shape, 2 ** (bits - 1), b.dtype)
         elif not is_float(zeros.dtype):
-            zeros = regroup_bits(views.reshape(zeros, (N, -(-blocks * bits // 8))), 8, bits, blocks)
+            zeros = regroup_bits(views.reshape(zeros, (N, ceil_div(blocks * bits, 8))), 8, bits, blocks)
         offsets = views.reshape(zeros, scales.shape)
         if block_of_row is not None:
             require(block_of_row.size >= K, f"g_idx has {block_of_row.size} entries for {K} rows")
@@ -86,7 +87,7 @@ def matmul_bitsandbytes(
     transB: int = 1,
 ) -> Tensor:
     """Blocks run on across the rows of the [N, K] weights, and a byte's high half comes first."""
-    fits = block_size > 0 and b.size == -(-N * K // 2) and absmax.size == -(-N * K // block_size)
+    fits = block_size > 0 and b.size == ceil_div(N * K, 2) and absmax.size == ceil_div(N * K, block_size)
     require(fits, f"{b.size} bytes and {absmax.size} scales are not {N} by {K} weights in blocks of {block_size}")
     pairs, scales = views.reshape(b, (b.size,)), views.reshape(absmax, (absmax.size,))
     levels = constant(_NF4 if quant_type else _FP4, np.float32)
@@ -116,10 +117,10 @@ def gather_block_quantized(
         require(bits in (2, 4, 8), f"bits must be 2, 4 or 8, not {bits}")
         data, middle = regroup_bits(data, 8, bits, data.shape[-1] * 8 // bits), 2 ** (bits - 1)
         if zeros is not None:
-            expected = (*scales.shape[:-1], -(-scales.shape[-1] * bits // 8))
+            expected = (*scales.shape[:-1], ceil_div(scales.shape[-1] * bits, 8))
             zeros = regroup_bits(views.reshape(zeros, expected), 8, bits, scales.shape[-1])
     length = block_size or data.shape[axis]
-    blocks = views.replace(data.shape, axis, -(-data.shape[axis] // length))
+    blocks = views.replace(data.shape, axis, ceil_div(data.shape[axis], length))
     table = apply(
         lambda code, offset, scale: (code - offset) * scale,
         data,

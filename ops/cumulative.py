@@ -10,6 +10,7 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.reduce import Combine, neutral, over, total
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axis_of
 from texelrt.ops.reductions import retyped, widened
@@ -54,7 +55,7 @@ def _scanned(x: Tensor, scan: _Scan) -> Tensor:
     outer, length, inner = x.shape
     if length <= 2 * _BLOCK or x.size == 0:
         return scan.short(x)
-    count = -(-length // _BLOCK)
+    count = ceil_div(length, _BLOCK)
     # What pads the last block comes after every element, so it reaches none.
     padded = views.pad(x, (0, 0, 0), (0, -length % _BLOCK, 0))
     within = scan.short(views.reshape(padded, (outer * count, _BLOCK, inner)))

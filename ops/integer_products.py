@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels import linalg
@@ -100,7 +101,7 @@ def _as_integers(x: Tensor) -> Tensor:
 def _in_blocks(x: Tensor, axis: int, longest: int) -> Tensor:
     """`axis` as two, the block and the place in it, padded with zeros. Blocks are whole texels where they can be."""
     unit = 4 if longest >= 4 else 1
-    count = -(-x.shape[axis] // (longest // unit * unit))
-    length = -(-x.shape[axis] // (count * unit)) * unit
+    count = ceil_div(x.shape[axis], longest // unit * unit)
+    length = ceil_div(x.shape[axis], count * unit) * unit
     padded = views.pad(x, (0,) * x.rank, views.replace((0,) * x.rank, axis, count * length - x.shape[axis]))
     return views.reshape(padded, (*x.shape[:axis], count, length, *x.shape[axis + 1 :]))

@@ -9,6 +9,7 @@ from texelrt.glsl.ir.algebra import call, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import DType, integer_range, is_float
 from texelrt.glsl.ir.reduce import Combine, reduce
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, element_type, require
@@ -21,7 +22,7 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
     if parameter.size == 1 and not (block_size and parameter.rank == x.rank):
         return views.reshape(parameter, ())
     axis = axis_of(axis, x.rank)
-    expected = views.replace(x.shape, axis, -(-x.shape[axis] // block_size)) if block_size > 0 else (x.shape[axis],)
+    expected = views.replace(x.shape, axis, ceil_div(x.shape[axis], block_size)) if block_size > 0 else (x.shape[axis],)
     require(
         parameter.shape == expected,
         f"a scale or zero point of shape {list(parameter.shape)} does not fit {list(x.shape)}, "

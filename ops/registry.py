@@ -17,19 +17,30 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache, cached_property
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_type_hints
 
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.glsl.ir.tensor import Tensor
 
-Host: TypeAlias = Array
-AlsoRead: TypeAlias = Tensor  # stays a tensor, and the operator reads its value too
-Ints: TypeAlias = tuple[int, ...]
-Int: TypeAlias = int
-Value: TypeAlias = "Tensor | list[Tensor] | None"
+
+class HostForm(Enum):
+    """How an input that the host reads reaches its operator."""
+
+    ARRAY = auto()
+    INTS = auto()
+    INT = auto()
+    TENSOR = auto()  # it stays a tensor, and the operator reads its value itself
+
+
+Host: TypeAlias = Annotated[Array, HostForm.ARRAY]
+AlsoRead: TypeAlias = Annotated[Tensor, HostForm.TENSOR]
+Ints: TypeAlias = Annotated[tuple[int, ...], HostForm.INTS]
+Int: TypeAlias = Annotated[int, HostForm.INT]
+Value: TypeAlias = Tensor | list[Tensor] | None
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -63,13 +74,16 @@ class Operator:
         return inspect.signature(self.function).parameters
 
     @cached_property
-    def host_inputs(self) -> dict[int, str]:
-        """The positions of the inputs that it needs on the host, with their annotations."""
-        positional = [each for each in self.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
-        annotations = [str(each.annotation).removesuffix(" | None") for each in positional]
-        return {
-            position: text for position, text in enumerate(annotations) if text in ("Host", "Ints", "Int", "AlsoRead")
-        }
+    def host_inputs(self) -> dict[int, HostForm]:
+        """The inputs that it needs on the host, by position."""
+        hints = get_type_hints(self.function, include_extras=True)
+        positional = [each.name for each in self.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        return {position: form for position, name in enumerate(positional) if (form := _form_in(hints.get(name)))}
+
+
+def _form_in(hint: object) -> HostForm | None:
+    """However the union around it is spelled."""
+    return hint if isinstance(hint, HostForm) else next(filter(None, map(_form_in, get_args(hint))), None)
 
 
 _operators: dict[tuple[str, str], list[Operator]] = {}

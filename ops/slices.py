@@ -8,6 +8,7 @@ from itertools import accumulate
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import clamp, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require, scalar
 from texelrt.ops.registry import MICROSOFT, Ints, operator
@@ -44,7 +45,7 @@ def split_up(
     require(num_outputs in (None, output_count), f"num_outputs is {num_outputs}, but it has {output_count} outputs")
     if not split:
         require(num_outputs or extent % output_count == 0, f"{extent} elements do not make {output_count} equal parts")
-        size = -(-extent // output_count)
+        size = ceil_div(extent, output_count)
         split = tuple(min(size, max(extent - part * size, 0)) for part in range(output_count))
     fits = len(split) == output_count and sum(split) == extent
     require(fits, f"the sizes {list(split)} do not split {extent} elements into {output_count} outputs")
@@ -107,7 +108,7 @@ def center_crop_pad(x: Tensor, shape: Ints, *, axes: tuple[int, ...] | None = No
     before, after = [0] * x.rank, [0] * x.rank
     for axis, size in zip(chosen, shape):
         growth = size - x.shape[axis]
-        before[axis] = growth // 2 if growth > 0 else -(-growth // 2)
+        before[axis] = growth // 2 if growth > 0 else ceil_div(growth, 2)
         after[axis] = growth - before[axis]
     return views.pad(x, before, after)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from texelrt.glsl.ir.algebra import call, select
 from texelrt.glsl.ir.reduce import reduce
 from texelrt.glsl.ir.tensor import Tensor, apply
-from texelrt.glsl.kernels.compute.attention import SoftmaxOf
 from texelrt.ops.common import axis_of
 from texelrt.ops.registry import operator
 
@@ -28,7 +27,7 @@ def softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     weights = _exp(x - reduce(x, "max", axes))
     result = weights / reduce(weights, "add", axes)
     if list(axes) == [x.rank - 1] and not result.constant:
-        result.meaning = SoftmaxOf(x)
+        result.softmax_of = x
     return result
 
 

@@ -16,6 +16,7 @@ from texelrt.glsl.ir.algebra import call, lift, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr, Operand, const
 from texelrt.glsl.ir.kinds import INDEX, INT, is_float, kind_of
 from texelrt.glsl.ir.reduce import over, total
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute
 from texelrt.ops.common import axis_of, require
 from texelrt.ops.registry import Int, operator
@@ -100,11 +101,11 @@ def sort_order(x: Tensor, count: int | None = None, *, descending: bool = False)
     precedes = Expr.__ge__ if descending else Expr.__le__
     last = keys.bounds[not descending]  # as padding it stays behind every element, since the sort is stable
     block = size if size <= _BLOCK or x.size * size <= _MOST_COUNTED_PAIRS else _BLOCK
-    keys = views.reshape(_padded(keys, 1, block, last), (rows, -(-size // block), block))
+    keys = views.reshape(_padded(keys, 1, block, last), (rows, ceil_div(size, block), block))
     sources = _counted(keys, min(block, count), precedes)
     order = compute(sources.shape, np.int32, lambda row, run, at: sources[row, run, at] + run * block)
     while order.shape[1] > 1:
-        shape = (rows, -(-order.shape[1] // 2), 2 * order.shape[2])
+        shape = (rows, ceil_div(order.shape[1], 2), 2 * order.shape[2])
         keys = views.reshape(_padded(taken_along(keys, sources), 1, 2, last), shape)
         sources = _merged(keys, min(shape[2], count), precedes)
         order = taken_along(views.reshape(_padded(order, 1, 2, 0), shape), sources)

@@ -13,10 +13,9 @@ from texelrt.device.opengl.texture_feed import TextureFeed
 from texelrt.device.opengl.views import Surface, TextureView
 from texelrt.device.protocol import DeviceValue
 from texelrt.glsl.errors import InputError, UnsupportedError
-from texelrt.loading.graph import Dimension, Graph, ValueType
+from texelrt.loading.declared_shapes import check_shapes
+from texelrt.loading.graph import Graph, ValueType
 
-# Exporters write these for "any size", so two of them need not agree.
-_PLACEHOLDER_DIMENSIONS = frozenset({"?", "*", "-1", "none", "unk", "unknown", "dyn", "dynamic"})
 _UNDECLARED = ValueType("undeclared")
 
 
@@ -56,42 +55,14 @@ class FeedChecker:
             prepared[name] = value
         if shapes != self._last_accepted:
             self._check_presence(prepared)
-            self._check_shapes(prepared)
+            arrays = {name: x for name, x in prepared.items() if isinstance(x, np.ndarray | DeviceValue)}
+            check_shapes(self._types, {name: tuple(x.shape) for name, x in arrays.items()})
             self._last_accepted = shapes
         return prepared
 
     def _check_presence(self, prepared: Mapping[str, object]) -> None:
         if missing := [repr(name) for name in self._required if name not in prepared]:
             raise InputError(f"the feed is missing the input{'s' * (len(missing) > 1)} {', '.join(missing)}")
-
-    def _check_shapes(self, prepared: Mapping[str, object]) -> None:
-        bound: dict[str, tuple[int, str, int]] = {}
-        for name, declared_type in self._types.items():
-            value = prepared.get(name)
-            declared = (declared_type.element or declared_type).shape
-            if declared is None or not isinstance(value, np.ndarray | DeviceValue):
-                continue
-            shape = tuple(value.shape)
-            if declared == () and shape == (1,):  # onnxruntime allows it, and its clients rely on that
-                continue
-            _check_fixed_sizes(name, shape, declared)
-            for axis, (size, symbol) in enumerate(zip(shape, declared)):
-                if isinstance(symbol, str) and symbol.lower() not in _PLACEHOLDER_DIMENSIONS:
-                    first_size, first_name, first_axis = bound.setdefault(symbol, (size, name, axis))
-                    if size != first_size:
-                        raise InputError(
-                            f"the dimension {symbol!r} is {first_size} in input {first_name!r} (axis {first_axis}), "
-                            f"but {size} in input {name!r} (axis {axis})"
-                        )
-
-
-def _check_fixed_sizes(name: str, shape: tuple[int, ...], declared: tuple[Dimension, ...]) -> None:
-    summary = f"input {name!r} has shape {list(shape)}, but the model takes {list(declared)}"
-    if len(shape) != len(declared):
-        raise InputError(f"{summary}: the rank must be {len(declared)}")
-    for axis, (size, expected) in enumerate(zip(shape, declared)):
-        if isinstance(expected, int) and size != expected:
-            raise InputError(f"{summary}: axis {axis} must be {expected}")
 
 
 def _convert(value: object, declared: ValueType, subject: str) -> object:

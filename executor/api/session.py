@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from texelrt.api.feeds import FeedChecker
 from texelrt.api.io_binding import IOBinding, OrtValue, unwrapped, wrapped
 from texelrt.api.options import PROVIDER, NodeArg, RunOptions, SessionOptions
+from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.tuning_file import stored_chooser
 from texelrt.device.opengl.discovery import borrow_device, open_device, starting_driver
 from texelrt.device.opengl.views import Cutout, Surface, TextureView
@@ -27,7 +29,7 @@ from texelrt.loading.support import require_support
 from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.replay import Destination
 from texelrt.runtime.runtime import Runtime
-from texelrt.tiling.tiler import Progress, Tiler
+from texelrt.tiling.tiler import Progress, Tiler, Untiled
 
 if TYPE_CHECKING:
     import moderngl
@@ -91,10 +93,9 @@ class InferenceSession:
         self._output_names = tuple(info.name for info in self._model.graph.outputs)
         target = self._target(self._device.targets[_choose_backend(backend, self._device)], precision)
         self._backend = target.backend
-        self._runtime: Runtime | None = Runtime(
-            self._model, self._device, target, self._options.limits, reuse_memory=self._options.enable_mem_reuse
-        )
-        self._runtime.chooser = stored_chooser(self._device.info.name, target)
+        chooser = stored_chooser(self._device.info.name, target)
+        compiler = Compiler(self._model, target, options.limits, reuse_memory=options.enable_mem_reuse, chooser=chooser)
+        self._runtime: Runtime | None = Runtime(compiler, self._device)
         self._finalizer = weakref.finalize(self, self._device.release_later, self._runtime.release)
 
     def _target(self, offered: Target, precision: str) -> Target:
@@ -150,7 +151,9 @@ class InferenceSession:
         names = self._checked_names(output_names) if output_names else self._output_names
         views = {name: TextureView.of(view, f"output {name!r}") for name, view in self._checked_targets(into).items()}
         wanted = list(dict.fromkeys([*names, *views]))
-        found = self._tiler.run(self, wanted, input_feed, run_options, views, tile, memory_bytes, progress)
+        run = partial(self.run, run_options=run_options)
+        whole = Untiled(self._open_runtime().compiler, self._feeds.prepare, run, self.synchronize)
+        found = self._tiler.run(whole, wanted, input_feed, views, tile, memory_bytes, progress)
         found.update(into or {})
         return [found[name] for name in names]
 

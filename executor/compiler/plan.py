@@ -18,6 +18,9 @@ from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import FeedRange, HostFunction
 from texelrt.glsl.target import Target
 
+RANDOM_KEY = "\0random key"  # the name of a feed that the runtime supplies
+ITEM_SEPARATOR = "\0"  # between the name of a sequence that is fed and the number of an item
+
 Extent = tuple[int, int]
 """A texture's width and height, or a buffer's bytes and 1."""
 
@@ -76,6 +79,14 @@ class Step:
     bytes_moved: int
 
 
+class Fault(NamedTuple):
+    """What to raise when a flag comes back true: the arguments of `error_at`."""
+
+    origin: str
+    error: type[TexelError]
+    message: str
+
+
 class HostValue(NamedTuple):
     """A result that is a feed, or was computed on the host."""
 
@@ -95,6 +106,14 @@ class HostCall:
     node: str
 
 
+class Visit(NamedTuple):
+    """A question that a run has been asked."""
+
+    segment: Segment
+    answer: list[Any]
+    key: Hashable  # what of the answer the continuation depends on
+
+
 @dataclass(eq=False)
 class Segment:
     uploads: dict[str, Stored] = field(default_factory=dict)
@@ -102,7 +121,7 @@ class Segment:
     steps: tuple[Step, ...] = ()
     slots: dict[Slot, Extent] = field(default_factory=dict)  # the least size of each that it writes
     fault_flags: Stored | None = None  # one boolean for each of `faults`
-    faults: tuple[tuple[type[TexelError], str], ...] = ()
+    faults: tuple[Fault, ...] = ()
     results: list[Result] = field(default_factory=list)
     carried: tuple[Stored, ...] | None = None  # what stays on the device for continuations; None if that is unchanged
     host_call: HostCall | None = None

@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from texelrt.compiler.memory import Request, assign_slots
 from texelrt.compiler.packing import Packing, Pass
-from texelrt.compiler.plan import Extent, Segment, Slot, Step, Stored, Weight, block_of
+from texelrt.compiler.plan import Extent, Fault, Segment, Slot, Step, Stored, Weight, block_of
 from texelrt.compiler.programs import ProgramCache
 from texelrt.compiler.scheduler import copy_of, schedule
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.codegen.render import render
 from texelrt.glsl.codegen.source import Kernel
-from texelrt.glsl.errors import LimitError
+from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.reduce import reduce
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import Check
 from texelrt.glsl.target import Target
 
-Planned = TypeVar("Planned")
-
 # Up to these sizes, starting a copy through the staging buffer takes longer than the transfer itself.
 _INLINE_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**15, 2**18
-
-
-def without_collections(plan: Callable[[], Planned]) -> Planned:
-    """Planning makes many objects and few cycles, and a full collection in the middle can double its time.
-
-    Not a context manager, since Ctrl-C could strike as `__exit__` starts and leave the collector off.
-    """
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        return plan()
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @dataclass
@@ -80,7 +63,7 @@ class Planner:
         segment.results = [stored[written[each]]._replace(layout=layouts[copies[each]]) for each in outputs]
         if flags:
             segment.fault_flags = stored[written[flags[0]]]._replace(layout=layouts[copies[flags[0]]])
-            segment.faults = tuple((check.error, check.message) for check in checks)
+            segment.faults = tuple(Fault(check.origin, check.error, check.message) for check in checks)
         return segment
 
     def _passes(
@@ -94,9 +77,10 @@ class Planner:
             if crowded is None:
                 return passes, packing.layouts
         assert crowded is not None
-        raise LimitError(
-            f"{crowded.root.origin}: its tensors need {self._bindings(crowded)} bindings, "
-            f"and the device has {self.target.bindings}"
+        raise error_at(
+            crowded.root.origin,
+            LimitError,
+            f"its tensors need {self._bindings(crowded)} bindings, and the device has {self.target.bindings}",
         )
 
     def _bindings(self, fusion: Fusion) -> int:
@@ -162,12 +146,12 @@ class Planner:
             try:
                 kernel = self._kernels[signature] = render(fusion, self.target, self.programs.varies(site))
             except LimitError as error:
-                raise LimitError(f"{site}: {error}") from None
+                raise error_at(site, LimitError, str(error)) from None
         return kernel
 
     def _grid(self, groups: int) -> Extent:
-        rows = -(-groups // self.target.work_groups)
-        return -(-groups // rows), rows
+        rows = ceil_div(groups, self.target.work_groups)
+        return ceil_div(groups, rows), rows
 
 
 def _fault_flags(checks: Sequence[Check]) -> Tensor:

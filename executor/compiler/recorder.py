@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from texelrt.compiler.plan import HostCall, HostValue, Result, Segment, Stored
+from texelrt.compiler.plan import ITEM_SEPARATOR, RANDOM_KEY, HostCall, HostValue, Result, Segment, Stored, Visit
 from texelrt.compiler.planner import Planner
+from texelrt.compiler.tuning_file import Chooser
+from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir.faults import guard_output
-from texelrt.glsl.ir.kinds import Array, is_float
+from texelrt.glsl.ir.kinds import Array, is_float, is_numeric
 from texelrt.glsl.ir.tensor import Tensor, ancestors, constant, placeholder
 from texelrt.glsl.ir.tracing import Choice, HostFunction, Trace
 from texelrt.glsl.ir.views import concat
 from texelrt.ops.registry import Value
-from texelrt.runtime.replay import RANDOM_KEY, Replay
 
 _SHAPE_SIZED = 64
 _DEEPEST_SHAPE_ARITHMETIC = 32
@@ -32,15 +33,30 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+class NeedsRunError(UnsupportedError):
+    """The plan depends on a value that only running the model gives."""
+
+
+class Runner(Protocol):
+    """A run in progress."""
+
+    path: list[Visit]
+
+    def attach(self, segment: Segment) -> None:
+        """Make `segment` what follows the path so far."""
+
+    def execute(self, segment: Segment) -> list[Any]:
+        """The outputs, or the answer to the segment's question."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Recorder(Trace):
-    """Extends a plan from where `run` left it. The segments that `run` has been through are followed, not replanned."""
+    """Extends a plan from where `runner` left it. The segments that it has been through are followed, not replanned."""
 
     planner: Planner
-    run: Replay
-    attach: Callable[[Segment], None]  # makes a segment the start of the plan
+    runner: Runner | None
     live_values: Callable[[], Sequence[Value]] = list
-    chooser: Callable[[str, Callable[[], Sequence[Any]], Any], Any] | None = None
+    chooser: Chooser | None = None
     _cuts: int = 0
     _random_calls: int = 0
     _random_key: Tensor | None = None
@@ -72,19 +88,23 @@ class Recorder(Trace):
         chosen: Choice = self.chooser(problem, candidates, default) if self.chooser else default
         return chosen
 
-    def finish(self, outputs: Sequence[Value]) -> list[Any]:
+    def finish(self, outputs: Sequence[Value], all_on_device: bool) -> tuple[Segment, list[Any]]:
         """Plan and run the last segment."""
         with self.active():
             _guard(outputs)
-            segment = self._plan(outputs, [], _is_on_host)
-            return self._run(segment)
+            segment = self._plan(outputs, [], _has_no_texels if all_on_device else _is_on_host)
+            return segment, self._run(segment)
 
     def _cut(self, asked: Sequence[Tensor], host_call: HostCall | None) -> list[Any]:
+        if self.runner is None:
+            raise NeedsRunError(
+                "it needs the host at run time" if host_call else "it needs a run-time value on the host"
+            )
         on_host = _is_on_host if host_call else self._is_shape_arithmetic
         needs_device = not all(map(on_host, asked))
         kept = self._to_keep() if needs_device else []
-        if self._cuts < len(self.run.path):
-            segment, answer = self.run.path[self._cuts].segment, self.run.path[self._cuts].answer
+        if self._cuts < len(self.runner.path):
+            segment, answer = self.runner.path[self._cuts].segment, self.runner.path[self._cuts].answer
         else:
             segment = self._plan(asked, kept, on_host) if needs_device else Segment(results=list(map(_on_host, asked)))
             segment.host_call, segment.continuations = host_call, {}
@@ -146,20 +166,28 @@ class Recorder(Trace):
     def _run(self, segment: Segment) -> list[Any]:
         """It joins the plan first, so that a fault in these feeds does not throw the planning away."""
         segment.feed_ranges = tuple(dict.fromkeys(self.feed_ranges))
-        if self.run.path:
-            previous = self.run.path[-1]
-            assert previous.segment.continuations is not None
-            previous.segment.continuations[previous.key] = segment
-        else:
-            self.attach(segment)
-        return self.run.execute(segment)
+        if self.runner is None:
+            return []
+        self.runner.attach(segment)
+        return self.runner.execute(segment)
 
 
 def described(name: str, value: Any) -> Tensor:
     """The tensor that stands for a run-time value in a trace."""
     if 0 in value.shape:
         return constant(np.zeros(value.shape, value.dtype))
-    return placeholder(name, value.shape, value.dtype, on_device=not isinstance(value, np.ndarray))
+    return placeholder(name, value.shape, value.dtype, on_device=getattr(value, "on_device", False))
+
+
+def stand_in(name: str, value: Any) -> Value:
+    """As `described`, for any feed."""
+    if isinstance(value, list):
+        return [described(f"{name}{ITEM_SEPARATOR}{number}", item) for number, item in enumerate(value)]
+    return None if value is None else described(name, value)
+
+
+def _has_no_texels(tensor: Tensor) -> bool:
+    return not is_numeric(tensor.dtype)
 
 
 def _on_host(tensor: Tensor) -> Result:

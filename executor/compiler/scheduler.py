@@ -15,8 +15,8 @@ from texelrt.compiler.reordering import Chain, Link, axis_at_destination, destin
 from texelrt.glsl.codegen.layout import flat_axis, quads
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.reduce import Rows
-from texelrt.glsl.ir.tensor import Read, Tensor, ancestors, axes_of
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Read, Rows, Tensor, ancestors, axes_of
 from texelrt.glsl.target import Target
 
 _MOST_NODES = 600  # in one pass's expressions
@@ -186,7 +186,7 @@ class _Scheduler:
     def pieces(self, tensor: Tensor) -> int:
         if tensor.size <= self.piece_texels:
             return tensor.targets
-        return max(tensor.targets, -(-(tensor.size if self.cautious else quads(tensor.size)) // self.piece_texels))
+        return max(tensor.targets, ceil_div(tensor.size if self.cautious else quads(tensor.size), self.piece_texels))
 
 
 def _is_elementwise(read: Read, reader: Tensor) -> bool:
@@ -216,8 +216,8 @@ def _find_rows(
     depths: dict[Tensor, int] = {}  # for those whose readers may go on in the same pass
     for tensor in order:
         open_inputs = [source for source in tensor.inputs if source in depths]
-        if isinstance(tensor.meaning, Rows):
-            rows = tensor.meaning
+        if tensor.rows is not None:
+            rows = tensor.rows
         elif open_inputs and is_elementwise(tensor):
             rows = found[open_inputs[0]]
             reduced = rows.shape[: rows.axis] + (1,) * (len(rows.shape) - rows.axis)
@@ -229,7 +229,7 @@ def _find_rows(
         found[tensor] = rows
         depth = max((depths[source] for source in open_inputs if found[source] == rows), default=0) + tensor.reduces
         continuing = (
-            (reader.meaning == rows and depth < _MOST_ROW_REDUCTIONS) or is_elementwise(reader)
+            (reader.rows == rows and depth < _MOST_ROW_REDUCTIONS) or is_elementwise(reader)
             for reader in readers.get(tensor, ())
         )
         if all(continuing):

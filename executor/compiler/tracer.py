@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl.errors import LimitError, ModelError, TexelError, UnsupportedError
+from texelrt.glsl.errors import LimitError, ModelError, TexelError, UnsupportedError, error_at, has_origin
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.glsl.ir.tensor import Tensor, constant, weight
 from texelrt.glsl.ir.tracing import Trace
@@ -16,7 +16,7 @@ from texelrt.limits import Limits
 from texelrt.loading.graph import AttributeReference, Function, Graph, Model, Node, ValueType
 from texelrt.loading.schemas import check_input_types, schema_body
 from texelrt.loading.support import IGNORED_ATTRIBUTES, why_unsupported
-from texelrt.ops.registry import Operator, Value, find
+from texelrt.ops.registry import HostForm, Operator, Value, find
 
 _SMALL = 64  # constants up to this size are known by their contents, so equal ones share their folding
 
@@ -157,25 +157,25 @@ class Tracer:
             if any(node.outputs[len(results) :]):
                 raise UnsupportedError(f"its output {len(results)} is not implemented")
         except TexelError as error:
-            if " node " in str(error).partition(": ")[0]:
+            if has_origin(error):
                 raise
-            raise type(error)(f"{label}: {error}") from error.__cause__
+            raise error_at(label, type(error), str(error)) from error.__cause__
         except ValueError as error:
-            raise self.invalid(f"{label}: {error}") from error
+            raise error_at(label, self.invalid, str(error)) from error
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError) as error:
-            raise self.invalid(f"{label}: its inputs or attributes are invalid ({error})") from error
+            raise error_at(label, self.invalid, f"its inputs or attributes are invalid ({error})") from error
         except (MemoryError, RecursionError) as error:
             lacking = "memory" if isinstance(error, MemoryError) else "stack"
-            raise LimitError(f"{label}: the host has not enough {lacking} for it") from error
+            raise error_at(label, LimitError, f"the host has not enough {lacking} for it") from error
         return results
 
     def _call(self, operator: Operator, node: Node, inputs: list[Value], frame: _Frame) -> Sequence[Value]:
         arguments: list[Any] = list(inputs)
         while arguments and not node.inputs[len(arguments) - 1]:
             arguments.pop()
-        for position, annotation in operator.host_inputs.items():
-            if annotation != "AlsoRead" and position < len(arguments) and arguments[position] is not None:
-                arguments[position] = _as_host_input(self.trace.read(arguments[position]), annotation)
+        for position, form in operator.host_inputs.items():
+            if form is not HostForm.TENSOR and position < len(arguments) and arguments[position] is not None:
+                arguments[position] = _as_host_input(self.trace.read(arguments[position]), form)
         keywords = {name: self._attribute(value, frame) for name, value in node.attributes.items()}
         for name in IGNORED_ATTRIBUTES:
             keywords.pop(name, None)
@@ -221,10 +221,10 @@ def _resolved(attributes: Mapping[str, Any], of_caller: Mapping[str, Any]) -> di
     }
 
 
-def _as_host_input(array: Array, annotation: str) -> Any:
-    if annotation == "Ints":
+def _as_host_input(array: Array, form: HostForm) -> Any:
+    if form is HostForm.INTS:
         return tuple(map(int, array.reshape(-1).tolist()))
-    return int(array.item()) if annotation == "Int" else array
+    return int(array.item()) if form is HostForm.INT else array
 
 
 def _type_of(value: Value) -> ValueType | None:

@@ -185,6 +185,7 @@ class DeviceValue(ABC):
 
     shape: tuple[int, ...]
     dtype: DType
+    on_device = True  # which is all that the compiler knows of it
 
     @abstractmethod
     def check_device(self, device: Device, subject: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from texelrt.compiler.plan import Extent, block_bytes
 from texelrt.device.protocol import Block, Device
 from texelrt.glsl.codegen.layout import NUMPY_TYPES
+from texelrt.glsl.ir.sizes import ceil_div
 
 _RUNS_KEPT_IDLE = 8
 
@@ -15,7 +16,7 @@ _RUNS_KEPT_IDLE = 8
 def _rounded_up(count: int) -> int:
     """To four significant bits, so that a cache which grows at every step seldom needs a larger block."""
     step = 1 << max(0, count.bit_length() - 4)
-    return -(-count // step) * step
+    return ceil_div(count, step) * step
 
 
 class BlockPool:

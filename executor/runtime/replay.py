@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from texelrt.api.options import RunOptions
-from texelrt.compiler.plan import HostValue, Result, Segment, Stored
-from texelrt.glsl.errors import InputError, TexelError
+from texelrt.compiler.plan import HostValue, Result, Segment, Stored, Visit
+from texelrt.glsl.errors import InputError, TexelError, error_at
 from texelrt.glsl.ir.evaluate import evaluate
 from texelrt.glsl.ir.kinds import is_float, is_numeric
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.runtime.workspace import Workspace
 
-RANDOM_KEY = "\0random key"
-
 Destination = Literal["host", "device"] | object
 """Where an output goes. Any other object is a view that the device's `Textures` can write to."""
 
 
-class Visit(NamedTuple):
-    segment: Segment
-    answer: list[Any]
-    key: Hashable  # what of the answer the continuation depends on
+class Terminable(Protocol):
+    terminate: bool
 
 
 @dataclass
 class Replay:
     workspace: Workspace
     values: dict[str, Any]  # the feeds, with sequences taken apart, and what the host has computed
-    options: RunOptions | None = None
+    begin: Callable[[Segment], None]  # makes a segment the start of the plan
+    options: Terminable | None = None
     destinations: Mapping[str, Destination] | None = None  # of each output, in order; None where all are arrays
     passes: int = 0
     has_drawn: bool = False  # to an application's texture, which may be a feed too, so the run cannot be repeated
@@ -47,6 +43,14 @@ class Replay:
                 return results
             segment = segment.continuations.get(self.path[-1].key)
         return None
+
+    def attach(self, segment: Segment) -> None:
+        if not self.path:
+            self.begin(segment)
+            return
+        previous = self.path[-1]
+        assert previous.segment.continuations is not None
+        previous.segment.continuations[previous.key] = segment
 
     def execute(self, segment: Segment) -> list[Any]:
         """The outputs, or the answer to the segment's question."""
@@ -68,7 +72,7 @@ class Replay:
             try:
                 results = [np.asarray(array, order="C") for array in call.function(*results)]
             except ValueError as error:
-                raise InputError(f"{call.node}: {error}") from error
+                raise error_at(call.node, InputError, str(error)) from error
             self.values.update({f"{call.names}[{number}]": array for number, array in enumerate(results)})
             if call.node not in self.host_nodes:
                 self.host_nodes.append(call.node)

@@ -5,30 +5,22 @@ from __future__ import annotations
 import logging
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from texelrt.api.options import RunOptions
-from texelrt.compiler.plan import Segment
-from texelrt.compiler.planner import Planner, without_collections
-from texelrt.compiler.recorder import Recorder, described
-from texelrt.compiler.tracer import Constants, Tracer
+from texelrt.compiler.compiler import Compiler
+from texelrt.compiler.plan import ITEM_SEPARATOR, RANDOM_KEY, Segment
 from texelrt.device.protocol import Device, OutOfMemoryError
-from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError
+from texelrt.glsl.errors import DeviceError, LimitError
 from texelrt.glsl.ir.kinds import Array
-from texelrt.glsl.target import Target
-from texelrt.limits import Limits
-from texelrt.loading.graph import Model
-from texelrt.ops.registry import Value
 from texelrt.runtime.device_tensor import DeviceTensor
-from texelrt.runtime.replay import RANDOM_KEY, Destination, Replay
+from texelrt.runtime.replay import Destination, Replay, Terminable
 from texelrt.runtime.workspace import CrowdedError, Workspace
 
 _MOST_PLANS = 32  # counting each continuation of a plan as one
-_ITEM_SEPARATOR = "\0"
 
 
 @dataclass
@@ -41,17 +33,12 @@ class _Plan:
 class Runtime:
     """The device is entered for every call."""
 
-    def __init__(
-        self, model: Model, device: Device, target: Target, limits: Limits, *, reuse_memory: bool = True
-    ) -> None:
-        self.model, self.limits = model, limits
-        self.workspace = Workspace(device, target, limits.device_bytes, limits.host_bytes)
-        self.planner = Planner(target, reuse_memory)
-        self.chooser: Callable[[str, Callable[[], Sequence[Any]], Any], Any] | None = None
+    def __init__(self, compiler: Compiler, device: Device) -> None:
+        self.compiler, limits = compiler, compiler.limits
+        self.workspace = Workspace(device, compiler.target, limits.device_bytes, limits.host_bytes)
         self.plans_built = 0
         self.last_passes = 0
         self.last_host_nodes: list[str] = []
-        self._constants = Constants()
         self._plans: OrderedDict[Hashable, _Plan] = OrderedDict()
         self._first_shapes: dict[str, object] = {}
         self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
@@ -61,13 +48,13 @@ class Runtime:
         self,
         feeds: Mapping[str, Any],
         outputs: tuple[str, ...],
-        options: RunOptions | None = None,
+        options: Terminable | None = None,
         destinations: Mapping[str, Destination] | None = None,
     ) -> list[Any]:
         """`feeds` have been checked against the model. `destinations`, if given, has `outputs` as its keys."""
         values: dict[str, Any] = {RANDOM_KEY: self._random_key}
         shapes = tuple([self._describe(name, value, values) for name, value in feeds.items()])
-        run = Replay(self.workspace, values, options, destinations)
+        run = Replay(self.workspace, values, lambda _: None, options, destinations)
         if self.workspace.pool.bytes:
             self.workspace.pool.begin_run()
         key, plans_before = (shapes, outputs), self.plans_built
@@ -78,7 +65,7 @@ class Runtime:
                 if run.has_drawn:
                     raise
                 self._drop_plans(list(self._plans))
-                run = Replay(self.workspace, values, options, destinations)
+                run = Replay(self.workspace, values, lambda _: None, options, destinations)
                 results = self._attempt(run, key, feeds, outputs)
         except (LimitError, DeviceError) as error:
             # A plan that only replayed has taken no memory, and is not to blame for a value that overflows.
@@ -117,7 +104,7 @@ class Runtime:
         if plan is not None:
             self._plans.move_to_end(key)
             results = run.replay(plan.start)
-        return without_collections(lambda: self._trace(run, key, feeds, outputs)) if results is None else results
+        return self._trace(run, key, feeds, outputs) if results is None else results
 
     def _describe(self, name: str, value: Any, values: dict[str, Any]) -> Hashable:
         """A feed's part of the shape key. Its tensors go into `values`."""
@@ -128,55 +115,29 @@ class Runtime:
             return name, None
         on_host = isinstance(value, np.ndarray)
         if not on_host:
-            value.check_device(self.workspace.device, f"input {name.partition(_ITEM_SEPARATOR)[0]!r}")
+            value.check_device(self.workspace.device, f"input {name.partition(ITEM_SEPARATOR)[0]!r}")
         return name, value.shape, value.dtype, on_host
 
     def _trace(
         self, run: Replay, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
     ) -> list[Any]:
-        limits, plan = self.limits, self._plans.get(key)
+        plan = self._plans.get(key)
         # Neither the order of the feeds nor where they lie is a reason to give up kernels made for one shape.
         shapes = {name: _shapes_of(value) for name, value in feeds.items()}
         first = {name: self._first_shapes.setdefault(name, shape) for name, shape in shapes.items()}
         shapes_vary = shapes != first if plan is None else plan.shapes_vary
-        recorder = Recorder(
-            target=self.planner.target,
-            tensor_elements=limits.tensor_elements,
-            host_bytes=limits.host_bytes,
-            loop_trips=limits.loop_trips,
-            shapes_vary=shapes_vary,
-            planner=self.planner,
-            run=run,
-            attach=lambda segment: self._plans.__setitem__(key, _Plan(segment, shapes_vary)),
-            chooser=self.chooser,
-        )
-        tracer = Tracer(self.model, self._constants, recorder, limits, ModelError if self._is_static else InputError)
-        recorder.live_values = tracer.live_values
-        self.planner.programs.begin_trace()
+        run.begin = lambda segment: self._plans.__setitem__(key, _Plan(segment, shapes_vary))
         self.plans_built += 1
         try:
-            with recorder.active():
-                traced = {name: _placeholder(name, value) for name, value in feeds.items()}
-            return recorder.finish(tracer.run(traced, outputs))
+            return self.compiler.compile(feeds, outputs, run, shapes_vary).results
         finally:
-            recorder.live_values = list  # no cycle, so the trace is freed at once
             if key in self._plans:
                 self._plans[key].traces += 1
             self._warn_of_doubles()
             self._evict()
 
-    @property
-    def _is_static(self) -> bool:
-        """Whether feeds have no say in any shape."""
-        types = [info.type for info in self.model.graph.inputs if info.name not in self.model.graph.initializers]
-        return all(
-            each.dtype is not None and each.dtype.kind == "f" and each.shape is not None
-            and all(isinstance(size, int) for size in each.shape)
-            for each in types
-        )  # fmt: skip
-
     def _warn_of_doubles(self) -> None:
-        if self.planner.narrows_doubles and not self._warned_of_doubles:
+        if self.compiler.planner.narrows_doubles and not self._warned_of_doubles:
             self._warned_of_doubles = True
             logging.getLogger("texelrt").warning("The model has double tensors, which the GPU computes as float32.")
 
@@ -195,15 +156,9 @@ class Runtime:
         self.workspace.pool.release_idle()
 
     def _release_unused(self) -> None:
-        segments, programs = self.segments(), self.planner.programs
+        segments, programs = self.segments(), self.compiler.planner.programs
         programs.keep_only(step.program for segment in segments for step in segment.steps)
         self.workspace.keep_only(segments, programs.general_programs())
-
-
-def _placeholder(name: str, value: Any) -> Value:
-    if isinstance(value, list):
-        return [described(_item_name(name, number), item) for number, item in enumerate(value)]
-    return None if value is None else described(name, value)
 
 
 def _shapes_of(value: Any) -> object:
@@ -211,4 +166,4 @@ def _shapes_of(value: Any) -> object:
 
 
 def _item_name(sequence: str, number: int) -> str:
-    return f"{sequence}{_ITEM_SEPARATOR}{number}"
+    return f"{sequence}{ITEM_SEPARATOR}{number}"

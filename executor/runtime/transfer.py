@@ -1,4 +1,4 @@
-"""Arrays to and from the types that the device stores, with the checks that go with narrowing them."""
+"""Weights on their way to a device, and results on their way back."""
 
 from __future__ import annotations
 
@@ -10,46 +10,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from texelrt.compiler.plan import Weight
+from texelrt.compiler.texels import weight_texels
 from texelrt.device.protocol import Device, Flat
-from texelrt.glsl.codegen.layout import NUMPY_TYPES, Layout
-from texelrt.glsl.errors import InputError, LimitError, TexelError
-from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, SENTINEL, UINT, ULONG, Array, DType, kind_of
-from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.codegen.layout import NUMPY_TYPES
+from texelrt.glsl.ir.kinds import UINT, ULONG, Array, DType, kind_of
 from texelrt.glsl.ir.tracing import Trace
 
 _THREADS = min(4, os.cpu_count() or 1)
 _LEAST_THREADED_BYTES = 2**18  # below this, packing is mostly Python, which threads only slow down
 _MOST_BYTES_AHEAD = 2**27
-
-
-def _narrowed(values: Array, error: type[TexelError], subject: str) -> Array:
-    kind = kind_of(values.dtype)
-    if kind in (LONG, ULONG):
-        lo, hi = DEVICE_RANGES[kind]
-        least, greatest = int(values.min()), int(values.max())
-        if least < lo or greatest > hi:
-            value = least if least < lo else greatest
-            raise error(f"{subject} holds {value}, which does not fit the 32 bits that integers have on the GPU")
-    return values
-
-
-def feed_texels(values: Array, name: str) -> Array:
-    """A feed in a flat layout. The last texel may be left short."""
-    if values.dtype == np.float32 or values.dtype == np.int32:
-        return values
-    with np.errstate(over="ignore"):
-        narrow = _narrowed(values, InputError, f"input {name!r}")
-        return narrow.astype(np.float32 if "float" in values.dtype.name else np.int32)
-
-
-def weight_texels(tensor: Tensor, layout: Layout) -> Array:
-    values = tensor.numpy()
-    kind = kind_of(values.dtype)
-    if kind in (LONG, ULONG):
-        lo, hi = DEVICE_RANGES[kind]
-        values = np.where(values >= SENTINEL, hi, np.where(values <= -SENTINEL, lo, values) if lo else values)
-    with np.errstate(over="ignore"):
-        return layout.pack(_narrowed(values, LimitError, f"the constant of {tensor.origin or 'the model'}"))
 
 
 def packed_weights(weights: Sequence[Weight], host_bytes: int) -> Generator[Array, None, None]:

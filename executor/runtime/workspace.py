@@ -12,15 +12,16 @@ import numpy as np
 
 from texelrt.compiler.memory import enclosing
 from texelrt.compiler.plan import Extent, Program, Segment, Slot, Step, Stored, Weight, block_bytes, block_of
+from texelrt.compiler.texels import feed_texels
 from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Flat
 from texelrt.glsl.codegen.layout import Layout
-from texelrt.glsl.errors import InputError, LimitError
+from texelrt.glsl.errors import InputError, LimitError, error_at
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
 from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.pool import BlockPool
-from texelrt.runtime.transfer import feed_texels, packed_weights, read_array
+from texelrt.runtime.transfer import packed_weights, read_array
 
 
 class CrowdedError(LimitError):
@@ -50,10 +51,12 @@ class Workspace:
 
     def execute(self, segment: Segment, values: Mapping[str, Any]) -> None:
         """Upload, run, and raise any fault. `values` has the feeds and what the host has computed."""
-        for name, lo, hi, message in segment.feed_ranges:
+        for name, lo, hi, origin, message in segment.feed_ranges:
             least, greatest = values[name].min(), values[name].max()
             if least < lo or greatest > hi:
-                raise InputError(f"{message}: input {name!r} holds {least if least < lo else greatest}")
+                raise error_at(
+                    origin, InputError, f"{message}: input {name!r} holds {least if least < lo else greatest}"
+                )
         commands = self._commands.get(segment) or self._prepare(segment)
         for name, stored in segment.uploads.items():
             value = values[name]
@@ -66,9 +69,9 @@ class Workspace:
         else:
             self.timings += zip(segment.steps, commands.run_timed())
         if segment.fault_flags is not None:
-            for failed, (error, message) in zip(self.read(segment.fault_flags), segment.faults):
+            for failed, fault in zip(self.read(segment.fault_flags), segment.faults):
                 if failed:
-                    raise error(message)
+                    raise error_at(*fault)
 
     def write(self, stored: Stored, texels: Array) -> None:
         self.flat(stored).write(texels)

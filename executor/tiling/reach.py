@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from texelrt.compiler.recorder import described
-from texelrt.compiler.tracer import Constants, Tracer
-from texelrt.glsl.errors import InputError, UnsupportedError
+from texelrt.compiler.compiler import Compiler
+from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
@@ -53,14 +53,10 @@ def find_reach(
     """Only the shapes and types of `feeds` matter. `images` names those that are cut, along `axes`."""
     nodes = _needed_nodes(model.graph, outputs)
     names = [*feeds, *outputs, *(name for node in nodes for name in (*node.inputs, *node.outputs) if name)]
-    trace = Trace(Target(tuned=False), limits.tensor_elements, limits.host_bytes, limits.loop_trips)
-    tracer = Tracer(model, Constants(), trace, limits, InputError)
     rows, columns = (feeds[images[0]].shape[axis] for axis in axes)
-    with trace.active():
-        try:
-            traced = tracer.run({name: stand_in(name, value) for name, value in feeds.items()}, names)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"the model cannot run in tiles: {error}") from None
+    with refusing_tiles(feeds):
+        traced = Compiler(model, Target(uses_kernels=False), limits).trace(feeds, names)
+    with Trace(host_bytes=limits.host_bytes).active():
         walk = _Walk(dict(zip(names, traced)), (rows, columns))
         for name in images:
             walk.tracks[name] = tuple(Track(axis, Fraction(1), 0, size) for axis, size in zip(axes, walk.size))
@@ -78,10 +74,16 @@ def find_reach(
     )
 
 
-def stand_in(name: str, value: Any) -> Tensor | None:
-    if isinstance(value, list):
-        raise UnsupportedError(f"its input {name!r} is a sequence")
-    return None if value is None else described(name, value)
+@contextmanager
+def refusing_tiles(feeds: Mapping[str, Any]) -> Iterator[None]:
+    """Around compiling without a run: what that cannot do, tiles cannot either."""
+    try:
+        for name, value in feeds.items():
+            if isinstance(value, list):
+                raise UnsupportedError(f"its input {name!r} is a sequence")
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the model cannot run in tiles: {error}") from None
 
 
 def _names_read(node: Node) -> list[str]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.loading.graph import Node
 
@@ -89,7 +90,7 @@ def _window(call: Call, track: Track) -> Track:
             total = (length - 1) * stride + span + 1 + extra - result
         else:
             total = max(0, (result - 1) * stride + span + 1 - length)
-        least, most = total // 2, -(-total // 2)
+        least, most = total // 2, ceil_div(total, 2)
     if kind == "ConvTranspose":
         return call.moved(track, Fraction(1, stride), lambda i: (-((span - least - i) // stride), (i + most) // stride))
     return call.moved(track, stride, lambda i: (i * stride - most, i * stride - least + span))

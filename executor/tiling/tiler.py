@@ -8,20 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from texelrt.api.options import RunOptions
+from texelrt.compiler.compiler import Compiler
 from texelrt.device.opengl.views import Cutout, TextureView
 from texelrt.glsl.errors import InputError, LimitError
 from texelrt.tiling.footprint import footprint
 from texelrt.tiling.grid import Side, cheapest, shares
 from texelrt.tiling.images import Images, shape_key
 from texelrt.tiling.reach import Reach, find_reach
-
-if TYPE_CHECKING:
-    from texelrt.api.session import InferenceSession
 
 Progress = Callable[[int, int], object]
 """Called with the tiles done and the tiles in all, first with none done."""
@@ -47,6 +44,15 @@ class _Tiles:
     outputs: dict[str, _Output] = field(default_factory=dict)  # none where one tile is the whole image
 
 
+class Untiled(NamedTuple):
+    """What tiling needs of a session."""
+
+    compiler: Compiler
+    prepare_feeds: Callable[[Mapping[str, Any]], dict[str, Any]]
+    run: Callable[..., list[Any]]  # takes output names, a feed and `into`
+    synchronize: Callable[[], None]
+
+
 @dataclass
 class Tiler:
     """One for each session, since it remembers the tiles that it chose."""
@@ -55,10 +61,9 @@ class Tiler:
 
     def run(
         self,
-        session: InferenceSession,
+        session: Untiled,
         names: Sequence[str],
         feed: Mapping[str, Any],
-        options: RunOptions | None,
         into: Mapping[str, TextureView],
         tile: int | None,
         memory_bytes: int | None,
@@ -67,7 +72,7 @@ class Tiler:
         for name, value in (("tile", tile), ("memory_bytes", memory_bytes)):
             if value is not None and not (isinstance(value, Integral) and value > 0):
                 raise InputError(f"{name} must be a whole number above zero, not {value!r}")
-        images = Images(feed, session._model.graph)
+        images = Images(feed, session.compiler.model.graph)
         search = _Search(session, images, names)
         key = shape_key(search.feeds_for(search.largest)), images.size, tuple(names), tile, memory_bytes
         tiles = self._chosen.get(key)
@@ -85,11 +90,11 @@ class Tiler:
             _report(progress, done, len(places), session)
             part = images.cut(top, left, *tiles.size)
             if not tiles.outputs:
-                results = dict(zip(names, session.run(names, part, options, into=into)))
+                results = dict(zip(names, session.run(names, part, into=into)))
                 continue
             pieces = {name: (each.shares[0][row], each.shares[1][column]) for name, each in tiles.outputs.items()}
             targets = {name: _cutout(view, *pieces[name]) for name, view in into.items()}
-            for name, values in zip(names, session.run(names, part, options, into=targets)):
+            for name, values in zip(names, session.run(names, part, into=targets)):
                 if name not in into:
                     _paste(results[name], values, tiles.outputs[name].axes, pieces[name])
         _report(progress, len(places), len(places), session)
@@ -97,13 +102,13 @@ class Tiler:
 
 
 class _Search:
-    def __init__(self, session: InferenceSession, images: Images, names: Sequence[str]) -> None:
+    def __init__(self, session: Untiled, images: Images, names: Sequence[str]) -> None:
         self._session, self._images, self._names = session, images, names
         self.largest = images.fixed[0] or images.size[0], images.fixed[1] or images.size[1]
         self._reaches: dict[tuple[int, int], Reach] = {}
 
     def feeds_for(self, size: tuple[int, int]) -> dict[str, Any]:
-        return self._session._feeds.prepare(self._images.blank(*size))
+        return self._session.prepare_feeds(self._images.blank(*size))
 
     def choose_size(self, tile: int | None, budget: int | None) -> tuple[int, int]:
         pixels = math.inf if budget is None else budget / _FIRST_GUESS
@@ -112,7 +117,7 @@ class _Search:
             if budget is None:
                 return size
             try:
-                weights, rest = self._session._call(footprint, self.feeds_for(size), self._names)
+                weights, rest = footprint(self._session.compiler, self.feeds_for(size), self._names)
             except LimitError:
                 if is_least:
                     raise
@@ -190,12 +195,17 @@ class _Search:
         if size not in self._reaches:
             session, images = self._session, self._images
             self._reaches[size] = find_reach(
-                session._model, session._options.limits, self.feeds_for(size), images.names, images.axes, self._names
+                session.compiler.model,
+                session.compiler.limits,
+                self.feeds_for(size),
+                images.names,
+                images.axes,
+                self._names,
             )
         return self._reaches[size]
 
 
-def _report(progress: Progress | None, done: int, total: int, session: InferenceSession) -> None:
+def _report(progress: Progress | None, done: int, total: int, session: Untiled) -> None:
     if progress is not None:
         session.synchronize()  # or it would count tiles that are only queued
         progress(done, total)

@@ -29,7 +29,7 @@ class TimedSession(InferenceSession):
 
     @property
     def setting(self) -> Setting:
-        return Setting.of(self.device.name, self._open_runtime().planner.target)
+        return Setting.of(self.device.name, self._open_runtime().compiler.target)
 
     def describe(self, feeds: Feeds) -> dict[str, Any]:
         """The conditions of a measurement, for a report."""
@@ -37,7 +37,7 @@ class TimedSession(InferenceSession):
 
     def choose_kernels(self, chooser: Chooser) -> None:
         """In place of the tuning file. It holds for plans that are not yet made."""
-        self._open_runtime().chooser = chooser
+        self._open_runtime().compiler.chooser = chooser
 
     def warm_up(self, feeds: Feeds) -> None:
         """An idle GPU lowers its clocks several times over, and raises them again only under load."""

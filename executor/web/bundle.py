@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from texelrt.compiler.memory import enclosing
-from texelrt.compiler.plan import Extent, Slot, Step, Stored, Weight, block_bytes
+from texelrt.compiler.plan import RANDOM_KEY, Extent, Slot, Step, Stored, Weight, block_bytes
+from texelrt.compiler.texels import weight_texels
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, integer_range, is_float, kind_of
 from texelrt.glsl.target import Target
-from texelrt.runtime.replay import RANDOM_KEY
-from texelrt.runtime.transfer import weight_texels
 from texelrt.web.planning import BrowserPlan, share_slots
 
 FORMAT = 1
@@ -51,7 +50,7 @@ class Bundle:
         ]
         entry: Json = {"inputs": inputs, "outputs": outputs, "steps": [self._step(x, slots) for x in segment.steps]}
         if segment.fault_flags is not None:
-            messages = [message for _, message in segment.faults]
+            messages = [f"{fault.origin}: {fault.message}" for fault in segment.faults]
             entry["faults"] = {"pieces": _pieces(segment.fault_flags, slots), "messages": messages}
         if RANDOM_KEY in segment.uploads:
             entry["random"] = _pieces(segment.uploads[RANDOM_KEY], slots)
@@ -141,7 +140,9 @@ def _pieces(stored: Stored | None, slots: Mapping[Slot, int]) -> list[Json]:
 
 def _ranges(plan: BrowserPlan, name: str) -> list[Json]:
     """What the shaders take for granted of an input's values."""
-    ranges = [(each.lo, each.hi, each.message) for each in plan.segment.feed_ranges if each.name == name]
+    ranges = [
+        (each.lo, each.hi, f"{each.origin}: {each.message}") for each in plan.segment.feed_ranges if each.name == name
+    ]
     dtype = plan.inputs[name].dtype
     if name in plan.segment.uploads and not is_float(dtype):
         if kind_of(dtype) in (LONG, ULONG):

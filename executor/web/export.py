@@ -12,14 +12,15 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from texelrt.compiler.tracer import Constants, Tracer
+from texelrt.compiler.compiler import Compiler
 from texelrt.glsl.errors import InputError, LimitError
+from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
 from texelrt.limits import Limits
 from texelrt.loading.loader import ModelSource, load_model
 from texelrt.loading.support import require_support
 from texelrt.web.bundle import WEIGHTS_FILE, Bundle
-from texelrt.web.planning import BrowserTrace, cut, plan_for_browser
+from texelrt.web.planning import cut, plan_for_browser
 from texelrt.web.shapes import Shapes, input_types
 
 PLAN_FILE = "model.json"
@@ -65,12 +66,12 @@ def export(
     signatures = [input_types(loaded.graph, each, limits) for each in shape_sets]
     if any(each.keys() != signatures[0].keys() for each in signatures):
         raise InputError("an input that has a default must be given a shape in every set of shapes, or in none")
-    bundle, constants = Bundle(target), Constants()
+    bundle = Bundle(target)
+    compiler = Compiler(loaded, target, limits, reuse_memory=False)
     for number, inputs in enumerate(signatures):
         if inputs not in signatures[:number]:
-            trace = BrowserTrace(target, limits.tensor_elements, limits.host_bytes, limits.loop_trips)
-            with trace.active():  # also while the bundle folds the weights
-                bundle.add(plan_for_browser(Tracer(loaded, constants, trace, limits, InputError), inputs, names))
+            with Trace(host_bytes=limits.host_bytes).active():  # for folding the weights
+                bundle.add(plan_for_browser(compiler, inputs, names))
     if bundle.device_bytes > limits.device_bytes:
         raise LimitError(
             f"the model needs {bundle.device_bytes} bytes on the device, and device_bytes allows {limits.device_bytes}"

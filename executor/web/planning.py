@@ -5,21 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.memory import Request, assign_slots
 from texelrt.compiler.plan import Extent, Segment, Slot, Stored
-from texelrt.compiler.planner import Planner
-from texelrt.compiler.tracer import Tracer
+from texelrt.compiler.recorder import NeedsRunError
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
-from texelrt.glsl.ir.faults import guard_output
-from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, Array, is_numeric, kind_of
-from texelrt.glsl.ir.tensor import Tensor, constant, placeholder
-from texelrt.glsl.ir.tracing import HostFunction, Trace
-from texelrt.glsl.ir.views import concat
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, is_numeric, kind_of
+from texelrt.glsl.ir.tensor import Tensor
 from texelrt.loading.graph import Graph
 from texelrt.ops.registry import Value
-from texelrt.runtime.replay import RANDOM_KEY
 from texelrt.web.shapes import InputType
 
 _ADVICE = "which a browser bundle cannot give it; cut the graph before it with --outputs"
@@ -31,29 +25,6 @@ class BrowserPlan:
     outputs: Mapping[str, Tensor]
     results: Mapping[str, Stored]  # of the outputs that are not empty
     segment: Segment  # in which every value has slots of its own
-
-
-@dataclass(eq=False)
-class BrowserTrace(Trace):
-    """Refuses whatever would pause a run. The player supplies the random key."""
-
-    _random_key: Tensor | None = None
-    _random_calls: int = 0
-
-    def read(self, tensor: Tensor) -> Array:
-        if not tensor.constant:
-            raise UnsupportedError(f"it needs a run-time value on the host, {_ADVICE}")
-        return tensor.numpy()
-
-    def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
-        if not all(tensor.constant for tensor in inputs):
-            raise UnsupportedError(f"it needs the host at run time, {_ADVICE}")
-        return [constant(array) for array in function(*[tensor.numpy() for tensor in inputs])]
-
-    def random_key(self) -> Tensor:
-        self._random_key = self._random_key or placeholder(RANDOM_KEY, [2], np.dtype(np.uint32))
-        self._random_calls += 1
-        return concat([self._random_key, constant([self._random_calls], np.uint32)], 0)
 
 
 def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
@@ -73,21 +44,15 @@ def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
     return replace(graph, nodes=tuple(reversed(nodes)), inputs=tuple(x for x in graph.inputs if x.name in needed))
 
 
-def plan_for_browser(tracer: Tracer, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
-    """The tracer's trace is active."""
-    trace = tracer.trace
-    feeds = {
-        name: constant(np.zeros(each.shape, each.dtype))
-        if 0 in each.shape
-        else placeholder(name, each.shape, each.dtype)
-        for name, each in inputs.items()
-    }
-    outputs = {name: _checked_output(name, value) for name, value in zip(names, tracer.run(feeds, names))}
-    computed = [tensor for tensor in dict.fromkeys(outputs.values()) if tensor.size]
-    segment = Planner(trace.target, reuse_memory=False).plan(computed, trace.checks)
-    segment.feed_ranges = tuple(dict.fromkeys(trace.feed_ranges))
-    stored = {tensor: result for tensor, result in zip(computed, segment.results) if isinstance(result, Stored)}
-    return BrowserPlan(inputs, outputs, {name: stored[each] for name, each in outputs.items() if each.size}, segment)
+def plan_for_browser(compiler: Compiler, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
+    """`compiler` gives every value slots of its own. The player supplies the random key."""
+    try:
+        segment, values, _ = compiler.compile(inputs, names, all_on_device=True)
+    except NeedsRunError as error:
+        raise UnsupportedError(f"{error}, {_ADVICE}") from None
+    outputs = {name: _checked_output(name, value) for name, value in zip(names, values)}
+    results = {name: result for name, result in zip(names, segment.results) if isinstance(result, Stored)}
+    return BrowserPlan(inputs, outputs, results, segment)
 
 
 def _checked_output(name: str, value: Value) -> Tensor:
@@ -97,7 +62,6 @@ def _checked_output(name: str, value: Value) -> Tensor:
         lo, hi = DEVICE_RANGES[kind_of(value.dtype)]
         if int(value.numpy().min()) < lo or int(value.numpy().max()) > hi:
             raise LimitError(f"output {name!r} does not fit the 32 bits that integers have on the GPU")
-    guard_output(value)
     return value
 
 

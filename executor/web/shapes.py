@@ -7,12 +7,10 @@ from math import prod
 from numbers import Integral
 from typing import NamedTuple
 
-import numpy as np
-
-from texelrt.api.feeds import FeedChecker
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
 from texelrt.glsl.ir.kinds import DType, Shape, is_numeric
 from texelrt.limits import Limits
+from texelrt.loading.declared_shapes import check_shapes
 from texelrt.loading.graph import Dimension, Graph, ValueInfo
 
 Shapes = Mapping[str, Sequence[int]]
@@ -43,7 +41,7 @@ def input_types(graph: Graph, given: Shapes, limits: Limits) -> dict[str, InputT
     for name, (shape, _) in types.items():
         if prod(filter(None, shape)) > limits.tensor_elements:
             raise LimitError(f"input {name!r} passes the limit of {limits.tensor_elements} elements (tensor_elements)")
-    FeedChecker(graph).prepare({name: np.empty(*each) for name, each in types.items()})  # pages that are never touched
+    check_shapes({name: info.type for name, info in declared.items()}, {name: x.shape for name, x in types.items()})
     return types
 
 

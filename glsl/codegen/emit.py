@@ -11,6 +11,7 @@ from texelrt.glsl.ir.expr import Expr, postorder
 from texelrt.glsl.ir.kinds import BOOL, FLOAT, GLSL_TYPES, INT
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.reduce import neutral
+from texelrt.glsl.ir.sizes import ceil_div
 
 
 class Emitter:
@@ -75,7 +76,7 @@ class Emitter:
         self._names[counter] = name
         self._open_loops |= counter.loops
         self.trips += 2 * self._repeats
-        self._repeats *= -(-trips // self.team) if shared else trips
+        self._repeats *= ceil_div(trips, self.team) if shared else trips
         self.trips += self._repeats
         self._depth += 1
         yield

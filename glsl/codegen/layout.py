@@ -21,6 +21,7 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.index import divide, flatten, unflatten
 from texelrt.glsl.ir.interning import cached
 from texelrt.glsl.ir.kinds import FLOAT, Array, DType, Shape, kind_of
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import axes_of
 from texelrt.glsl.ir.views import replace
 from texelrt.glsl.target import Target
@@ -34,7 +35,7 @@ _TILE = 128  # software rasterisers share 64-pixel tiles among threads, so even 
 
 def quads(count: int) -> int:
     """The texels that `count` values fill."""
-    return -(-count // 4)
+    return ceil_div(count, 4)
 
 
 def flat_axis(shape: Shape) -> int | None:

@@ -7,10 +7,11 @@ from math import prod
 
 from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
-from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel, hole
 from texelrt.glsl.ir.expr import ZERO, Expr, const, postorder, variable
 from texelrt.glsl.ir.index import flatten, unflatten
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.target import Target
 
 _GROUP = 128
@@ -20,7 +21,7 @@ def render(fusion: Fusion, target: Target, flexible: bool) -> Kernel:
     """With `flexible`, the source depends less on the sizes, so that one program can serve many of them."""
     shader = Shader(fusion, target, flexible)
     anchor = fusion.anchor
-    if anchor is not None and anchor.kernel is not None:
+    if anchor is not None and isinstance(anchor.kernel, ShaderKernel):
         tuned = anchor.kernel
         return replace(tuned.render(shader, anchor.inputs), flops=tuned.flops, problem=tuned.problem)
     kernel = _compute(shader) if target.backend == "compute" else render_fragment(shader)
@@ -74,7 +75,7 @@ def _compute(shader: Shader) -> Kernel:
         with emitter.loop(column):
             emitter.line(f"if (wanted) write({emitter.values([offset])[0]}, {shader.vector(emitter, lanes)});")
     shader.function("void shade(int item, int member, bool wanted)", emitter)
-    return Kernel((shader.source(shader.template("codegen/items")),), groups=-(-items // (group // team)))
+    return Kernel((shader.source(shader.template("codegen/items")),), groups=ceil_div(items, group // team))
 
 
 def _team_size(lanes: list[Expr], items: int, shader: Shader) -> int:

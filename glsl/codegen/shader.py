@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -10,11 +11,13 @@ from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.codegen.lower import Lowering
-from texelrt.glsl.codegen.source import UNIFORMS_HERE, Interface, Source, hole
+from texelrt.glsl.codegen.source import UNIFORMS_HERE, Interface, Kernel, Source, hole
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, variable
 from texelrt.glsl.ir.kinds import FLOAT, INT
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tuned_kernel import TunedKernel
 from texelrt.glsl.target import Target
 
 FRAGMENT_VERSION = "#version 300 es\n"
@@ -138,6 +141,13 @@ class Shader:
         code = "".join([*declarations, *self._functions])
         parts = [header, UNIFORMS_HERE, *constants, *self._defines, library.functions_for(code + main), code, main]
         return Source.parse(interface, "".join(parts))
+
+
+class ShaderKernel(TunedKernel):
+    """A tuned kernel, as the code generator sees it."""
+
+    @abstractmethod
+    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel: ...
 
 
 def _by_piece(layout: Layout, first: int, statement: Callable[[int, str], str]) -> str:

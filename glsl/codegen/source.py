@@ -15,6 +15,7 @@ import numpy as np
 
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, GLSL_TYPES, INDEX, SENTINEL, Kind
+from texelrt.glsl.ir.sizes import ceil_div
 
 UNIFORMS_HERE = "// uniforms\n"
 _MARK = "\0"
@@ -77,7 +78,7 @@ class Source:
                 used += 1
             else:
                 parts += [before[:-1], _literal(letter, bits)]
-        declaration = f"uniform ivec4 numbers[{-(-used // 4)}];\n" if used else ""
+        declaration = f"uniform ivec4 numbers[{ceil_div(used, 4)}];\n" if used else ""
         return "".join([*parts, self.template[-1]]).replace(UNIFORMS_HERE, declaration, 1)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from texelrt.glsl.errors import LimitError
+from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import index
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, postorder
@@ -34,11 +34,15 @@ def evaluate(root: tensors.Tensor, feeds: Mapping[str, Array] | None = None) -> 
             values[tensor] = feeds[tensor.name]
             continue
         if tensor.constant and tensor.size * tensor.dtype.itemsize > current().host_bytes:
-            raise LimitError(f"{tensor.origin}: a constant of shape {list(tensor.shape)} passes the limit host_bytes")
+            raise error_at(
+                tensor.origin, LimitError, f"a constant of shape {list(tensor.shape)} passes the limit host_bytes"
+            )
         if tensor.reduces and tensor.constant:
             steps = tensor.size * max((read.times for read in tensor.reads), default=1)
             if steps > current().host_bytes:
-                raise LimitError(f"{tensor.origin}: folding it takes {steps:,} steps, more than the limit host_bytes")
+                raise error_at(
+                    tensor.origin, LimitError, f"folding it takes {steps:,} steps, more than the limit host_bytes"
+                )
         with np.errstate(all="ignore"):
             values[tensor] = _Evaluator(tensor, values).result()
         if tensor.constant and tensor.size <= _KEPT_ELEMENTS:

@@ -34,7 +34,7 @@ def fail_if(failed: tensors.Tensor, message: str, error: type[TexelError] = Inpu
     """Raise `error` from any run in which an element of the boolean `failed` is true."""
     trace = current()
     if not failed.constant:
-        trace.checks.append(Check(failed, f"{trace.origin}: {message}", error))
+        trace.checks.append(Check(failed, trace.origin, message, error))
     elif failed.numpy().any():
         raise error(message)
 
@@ -46,7 +46,7 @@ def check_range(values: tensors.Tensor, lo: int, hi: int, message: str) -> None:
     source = values.reshaped or values
     if source.name is not None and not source.on_device:
         trace = current()
-        trace.feed_ranges.append(FeedRange(source.name, lo, hi, f"{trace.origin}: {message}"))
+        trace.feed_ranges.append(FeedRange(source.name, lo, hi, trace.origin, message))
     else:
         least, greatest = values.bounds
         outside = tensors.apply(lambda x: (x < max(lo, least)) | (x > min(hi, greatest)), values, dtype=np.bool_)

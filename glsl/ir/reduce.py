@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf, prod
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -21,11 +21,11 @@ from texelrt.glsl.ir.kinds import (
     UINT,
     ULONG,
     Kind,
-    Shape,
     integer_range,
     kind_of,
 )
-from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Rows, Tensor, compute
 from texelrt.glsl.ir.tracing import current
 
 Combine = Literal["add", "mul", "min", "max"]
@@ -34,13 +34,6 @@ Combine = Literal["add", "mul", "min", "max"]
 _LONGEST_LOOP = 16384
 _BLOCK = 2048
 _PARTIAL_TYPES = {BOOL: "bool", INDEX: "int32", INT: "int32", UINT: "uint32", LONG: "int64", ULONG: "uint64"}
-
-
-class Rows(NamedTuple):
-    """Marks a reduction of a tensor of `shape` over every axis from `axis` on."""
-
-    shape: Shape
-    axis: int
 
 
 def neutral(combine: str, kind: Kind) -> Expr:
@@ -108,7 +101,7 @@ def _in_blocks(combine: Combine, counter: Expr, body: Expr, block: int) -> Expr:
 
     wide = any(item.op == "load" and item.value.dtype == np.float64 for item in postorder([body]))
     dtype = _PARTIAL_TYPES.get(body.kind, "float64" if wide else "float32")
-    partials = compute([*(x.hi + 1 for x in outer), -(-trips // block)], dtype, partial)
+    partials = compute([*(x.hi + 1 for x in outer), ceil_div(trips, block)], dtype, partial)
     return over(combine, partials.shape[-1:], lambda at: partials[(*outer, at)]).to(body.kind)
 
 
@@ -145,5 +138,5 @@ def reduce(x: Tensor, combine: Combine, axes: Iterable[int]) -> Tensor:
 
     result = compute([1 if axis in reduced else extent for axis, extent in enumerate(x.shape)], x.dtype, element)
     if result.reduces and result.inputs == (x,) and prod(result.shape[reduced[0] :]) == 1:
-        result.meaning = Rows(x.shape, reduced[0])
+        result.rows = Rows(x.shape, reduced[0])
     return result

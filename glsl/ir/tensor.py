@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -50,6 +50,13 @@ class Read(NamedTuple):
     times: int  # how often it happens for each element
 
 
+class Rows(NamedTuple):
+    """The rows of a tensor of `shape`: each spans every axis from `axis` on."""
+
+    shape: Shape
+    axis: int
+
+
 class Tensor:
     """Exactly one of `array` (a constant), `name` (given at run time), `body` and `kernel` defines it.
 
@@ -68,7 +75,9 @@ class Tensor:
     origin = ""
     reshaped: Tensor | None = None  # the tensor with the same elements in the same order
     joined: tuple[tuple[Tensor, ...], int] | None = None  # the parts of a constant Concat, and its axis
-    meaning: Any = None  # what a library function knows of it, for patterns such as attention
+    rows: Rows | None = None  # it reduces these rows of its one input
+    softmax_of: Tensor | None = None  # it is the softmax of this tensor along the last axis
+    factors: tuple[Tensor, Tensor] | None = None  # it is their matrix product, by whichever kernel
     always_stored = False  # it ends a trip of a loop; trips share their programs only if none fuses with the next
     targets = 1  # on the fragment path: one fragment writes the whole first axis, to this many render targets
 
@@ -267,7 +276,7 @@ def define(shape: Shape, dtype: DType, body: Expr) -> Tensor:
     return tensor
 
 
-def tuned(
+def kernel_result(
     kernel: TunedKernel, inputs: Sequence[Tensor], shape: Sequence[int], dtype: DType, targets: int = 1
 ) -> Tensor:
     """The result of a tuned kernel."""

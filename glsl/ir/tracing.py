@@ -24,6 +24,7 @@ class Check:
     """A fault: any true element of `failed` raises `error`."""
 
     failed: Tensor
+    origin: str
     message: str
     error: type[TexelError] = InputError
 
@@ -34,6 +35,7 @@ class FeedRange(NamedTuple):
     name: str
     lo: int
     hi: int
+    origin: str
     message: str
 
 

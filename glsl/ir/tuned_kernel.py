@@ -3,13 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from texelrt.glsl.codegen.shader import Shader
-    from texelrt.glsl.codegen.source import Kernel
-    from texelrt.glsl.ir.tensor import Tensor
 
 
 class TunedKernel(ABC):
@@ -37,6 +30,3 @@ class TunedKernel(ABC):
     @property
     @abstractmethod
     def flops(self) -> int: ...
-
-    @abstractmethod
-    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel: ...

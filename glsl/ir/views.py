@@ -13,6 +13,7 @@ from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import ZERO, Expr, Operand
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.kinds import Shape
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes, checked_shape, compute, constant
 
 Item = TypeVar("Item")
@@ -121,7 +122,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     if all(map(is_small_constant, filled)):
         return constant(np.concatenate([part.numpy() for part in filled], axis))
     if len(filled) > _CONCAT_FAN_IN:
-        group = -(-len(filled) // _CONCAT_FAN_IN)
+        group = ceil_div(len(filled), _CONCAT_FAN_IN)
         return concat([concat(filled[at : at + group], axis) for at in range(0, len(filled), group)], axis)
     length = sum(part.shape[axis] for part in filled)
 

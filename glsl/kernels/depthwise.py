@@ -8,14 +8,14 @@ from functools import reduce
 from math import prod
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import Expr, variable
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.tensor import Tensor, compute, tuned
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
 from texelrt.glsl.ir.tracing import current
-from texelrt.glsl.ir.tuned_kernel import TunedKernel
 from texelrt.glsl.kernels.fragment.base import FragmentKernel, summed
 from texelrt.glsl.kernels.window import Window
 
@@ -38,7 +38,7 @@ def _pixel(x: Tensor, batch: Expr, channel: Expr, source: Sequence[Expr]) -> Exp
 
 
 @dataclass(frozen=True)
-class _Depthwise(TunedKernel):
+class _Depthwise(ShaderKernel):
     """The inputs are an image and weights of shape [channels, height, width]."""
 
     shape: Shape
@@ -82,7 +82,7 @@ class ComputeDepthwise(_Depthwise):
         shader.accessor("load_weight", {"quad": quads(channels), **taps}, load_weight)
         shader.epilogue({**plane, "x": width}, lambda *position: position)
         return Kernel(
-            (shader.source(shader.template("kernels/compute/depthwise")),), -(-items // _GROUP), name="depthwise"
+            (shader.source(shader.template("kernels/compute/depthwise")),), ceil_div(items, _GROUP), name="depthwise"
         )
 
 
@@ -113,10 +113,10 @@ def depthwise(x: Tensor, weights: Tensor, window: Window) -> Tensor | None:
     target = current().target
     shape = (*x.shape[:2], *window.output)
     if target.backend == "compute":
-        return tuned(ComputeDepthwise(shape, window), (x, weights), shape, x.dtype)
+        return kernel_result(ComputeDepthwise(shape, window), (x, weights), shape, x.dtype)
     batch, channels, height, width = shape
     if batch * quads(channels) * height * quads(width) > target.piece_texels:
         return None
     split = (OUTPUTS, batch, channels, height, quads(width))
-    parts = tuned(FragmentDepthwise(shape, window), (x, weights), split, x.dtype, targets=OUTPUTS)
+    parts = kernel_result(FragmentDepthwise(shape, window), (x, weights), split, x.dtype, targets=OUTPUTS)
     return compute(shape, x.dtype, lambda image, channel, y, at: parts[at % OUTPUTS, image, channel, y, at // OUTPUTS])

@@ -21,7 +21,7 @@ _LONGEST_TUNED_SUM = 8192  # texels; longer sums go in blocks, which only the de
 
 def _can_tune(a: Tensor, b: Tensor) -> bool:
     trivial = (a.constant and b.constant) or 0 in (a.size, b.size)
-    return current().target.tuned and is_float(a.dtype) and is_float(b.dtype) and not trivial
+    return current().target.uses_kernels and is_float(a.dtype) and is_float(b.dtype) and not trivial
 
 
 def _multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
@@ -48,16 +48,17 @@ def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
         return views.reshape(matmul(a, views.reshape(b, (b.size, 1)), exact=exact), a.shape[:-1])
     if a.rank == 1:
         return views.reshape(matmul(views.reshape(a, (1, a.size)), b, exact=exact), (*b.shape[:-2], b.shape[-1]))
-    fused = attention.fuse(a, b, lambda operands: projections.merged(operands, matmul)) if _can_tune(a, b) else None
-    if fused is not None:
-        return fused
+    if _can_tune(a, b) and current().target.backend == "compute":
+        fused = attention.fuse(a, b, lambda operands: projections.merged(operands, matmul))
+        if fused is not None:
+            return fused
     if not (a.constant or b.constant or exact):
         (a, a_factor), (b, b_factor) = _without_factor(a), _without_factor(b)
         if a_factor * b_factor != 1:
             return matmul(a, b) * (a_factor * b_factor)
     result = _multiply(MatrixProduct(a.shape, b.shape, exact), a, b)
-    if result.kernel is not None and b.constant and b.rank == 2 and not exact:
-        result.meaning = projections.Projection(a, b)
+    if result.kernel is not None and not exact:
+        result.factors = a, b
     return result
 
 

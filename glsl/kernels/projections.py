@@ -17,16 +17,10 @@ from texelrt.glsl.ir.tensor import Tensor, axes_of, constant, define
 _MOST_WEIGHTS = 2**20  # of each; larger products fill the device alone
 
 
-class Projection(NamedTuple):
-    """Marks `x @ weights`, for a constant matrix."""
-
-    x: Tensor
-    weights: Tensor
-
-
 class _Operand(NamedTuple):
     chain: list[Tensor]  # the views, from the projection up
-    projection: Projection
+    x: Tensor
+    weights: Tensor  # a constant matrix
     bias: Tensor
 
 
@@ -42,12 +36,12 @@ def _analysed(operand: Tensor) -> _Operand | None:
         fits = bias.constant and bias.shape == operand.shape[-1:] and product.shape == operand.shape
         if not fits or set(operand.body.args) != {product[axes], bias[axes[-1]]}:
             return None
-    if not isinstance(product.meaning, Projection) or product.dtype != operand.dtype:
+    if product.factors is None or product.dtype != operand.dtype:
         return None
-    weights = product.meaning.weights
-    if weights.size > _MOST_WEIGHTS or weights.shape[1] % 4:
+    x, weights = product.factors
+    if not weights.constant or weights.rank != 2 or weights.size > _MOST_WEIGHTS or weights.shape[1] % 4:
         return None
-    return _Operand(chain[::-1], product.meaning, bias or constant(np.zeros(weights.shape[1], weights.dtype)))
+    return _Operand(chain[::-1], x, weights, bias or constant(np.zeros(weights.shape[1], weights.dtype)))
 
 
 def _reading(source: Tensor, view: Tensor) -> Tensor:
@@ -64,12 +58,12 @@ def merged(operands: Sequence[Tensor], matmul: Callable[[Tensor, Tensor], Tensor
     """The same values. Those that project the last operand's input read from one product."""
     found = dict(enumerate(map(_analysed, operands)))
     last = found[len(operands) - 1]
-    sharing = {at: each for at, each in found.items() if each and last and each.projection.x is last.projection.x}
+    sharing = {at: each for at, each in found.items() if each and last and each.x is last.x}
     results = list(operands)
     if last is None or len(sharing) < 2:
         return results
-    weights = views.concat([each.projection.weights for each in sharing.values()], 1)
-    whole = matmul(last.projection.x, weights) + views.concat([each.bias for each in sharing.values()], 0)
+    weights = views.concat([each.weights for each in sharing.values()], 1)
+    whole = matmul(last.x, weights) + views.concat([each.bias for each in sharing.values()], 0)
     start = 0
     for at, each in sharing.items():
         results[at] = views.narrow(whole, whole.rank - 1, start, each.bias.size)

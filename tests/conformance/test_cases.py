@@ -128,7 +128,7 @@ def test_one_input_more_than_there_are_slots(slots):
     model = graph_model([helper.make_node("Concat", feeds, ["y"], axis=1)], feeds, ["y"])
     for backend in BACKENDS:
         with Session(model, backend) as session:
-            offered = session._runtime.planner.target
+            offered = session._runtime.compiler.target
         limits = {"samplers": min(slots, offered.samplers), "storage_buffers": min(slots, offered.storage_buffers)}
         assert_same(outputs_of(model, feeds, backend, **limits), reference(model, feeds), 0, 0)
 

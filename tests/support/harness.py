@@ -31,7 +31,7 @@ class Session(texelrt.InferenceSession):
     def __init__(self, model, backend, *, choose=None, precision="fp32", options=None, **target):
         self._overrides = target
         super().__init__(model, options, backend=backend, precision=precision)
-        self._runtime.chooser = choose
+        self._runtime.compiler.chooser = choose
 
     def _target(self, offered, precision):
         return replace(super()._target(offered, precision), **self._overrides)

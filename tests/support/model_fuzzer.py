@@ -27,6 +27,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import texelrt
 from texelrt.api.feeds import FeedChecker
+from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.plan import Weight, block_bytes, block_of
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
@@ -240,7 +241,7 @@ def run_without_device(mutant):
     require_support(model)
     backend = mutant.chance.choice(["fragment", "compute"])
     target = Target(backend, texture_size=8192, buffer_bytes=2**27, mipmaps=backend == "fragment")
-    runtime = Runtime(model, SimpleNamespace(gl=None), target, LIMITS)
+    runtime = Runtime(Compiler(model, target, LIMITS), SimpleNamespace(textures=list))
     runtime.workspace = WorkspaceWithoutDevice(target)
     runtime.run(FeedChecker(model.graph).prepare(mutant.feeds), tuple(info.name for info in model.graph.outputs))
 

@@ -22,6 +22,7 @@ from texelrt.glsl.codegen import library
 from texelrt.glsl.codegen.shader import FRAGMENT_VERSION
 from texelrt.glsl.codegen.source import Interface
 from texelrt.glsl.errors import InputError, LimitError
+from texelrt.glsl.ir.sizes import ceil_div
 
 if TYPE_CHECKING:
     from texelrt.device.opengl.device import OpenGLDevice
@@ -58,10 +59,10 @@ class TexturePasses(Textures):
             extent = piece * layout.piece_texels, texels, layout.width_bits
             self._set_numbers(program, view, (0, 0), statistics, lanes, extent)
             if dispatched:
-                groups = -(-texels // _GROUP)
-                rows = -(-groups // _MOST_GROUPS)
+                groups = ceil_div(texels, _GROUP)
+                rows = ceil_div(groups, _MOST_GROUPS)
                 gl.BindBufferBase(enums.SHADER_STORAGE_BUFFER, 0, name_of(block))
-                gl.DispatchCompute(-(-groups // rows), rows, 1)
+                gl.DispatchCompute(ceil_div(groups, rows), rows, 1)
             else:
                 self._draw_to_texture(name_of(block), (0, 0, *target.regions[piece]), "the device's own texture")
         gl.BindSampler(0, 0)
@@ -92,7 +93,7 @@ class TexturePasses(Textures):
         if view.texture is not None and image_format is not None:
             gl.MemoryBarrier(enums.IMAGE_BARRIER)
             gl.BindImageTexture(0, view.texture.glo, 0, 0, 0, _WRITE_ONLY, image_format)
-            gl.DispatchCompute(-(-view.box[2] // _GROUP), view.box[3], 1)
+            gl.DispatchCompute(ceil_div(view.box[2], _GROUP), view.box[3], 1)
         elif isinstance(view.surface, moderngl.Texture):
             self._draw_to_texture(view.surface.glo, view.box, f"the target of {subject}", view.surface.samples > 0)
         else:

@@ -20,6 +20,7 @@ import numpy as np
 from texelrt.device.opengl import enums
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.sizes import ceil_div
 
 if TYPE_CHECKING:
     from texelrt.device.opengl.device import OpenGLDevice
@@ -72,7 +73,7 @@ def _threads() -> ThreadPoolExecutor:
 def _chunks(size: int) -> list[slice]:
     """One for each thread that is to copy."""
     count = min(_THREADS, size // _CHUNK_BYTES) if _THREADS > 2 else 1
-    step = -(-size // max(1, count) // 256) * 256
+    step = ceil_div(size // max(1, count), 256) * 256
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
@@ -166,7 +167,7 @@ class Staging:
             self.wait(device)
             self._used = 0
         at = self._used
-        self._used += -(-size // 256) * 256
+        self._used += ceil_div(size, 256) * 256
         return at
 
 

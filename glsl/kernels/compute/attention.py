@@ -8,20 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.index import unflatten
 from texelrt.glsl.ir.kinds import FLOAT, Shape
-from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, tuned
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, kernel_result
 from texelrt.glsl.ir.tracing import current
-from texelrt.glsl.ir.tuned_kernel import TunedKernel
-from texelrt.glsl.kernels.compute.gemm import Gemm
-from texelrt.glsl.kernels.product import MatrixProduct
 
 _TEAM, _TEAMS, _KEYS = 8, 16, 32
 _LONGEST_CHAIN = 6
@@ -31,14 +28,8 @@ _MOST_SOFTWARE_SCORES = 2**21  # beyond this, its barriers cost a software rende
 _DOT = node("parameter", FLOAT, (), "dot_product")
 
 
-class SoftmaxOf(NamedTuple):
-    """Marks the softmax of `scores` along their last axis."""
-
-    scores: Tensor
-
-
 @dataclass(frozen=True)
-class Attention(TunedKernel):
+class Attention(ShaderKernel):
     """The inputs are Q, Kᵀ, V and then the tensors that `score` reads, by number, through "operand" nodes."""
 
     scores_shape: Shape
@@ -70,7 +61,7 @@ class Attention(TunedKernel):
         query, key, value = inputs[:3]
         *batch, rows, keys = self.scores_shape
         heads, depth, texels = prod(batch), quads(self.depth), quads(self.value_depth)
-        tiles = -(-rows // (_TEAMS * self.rows_each))
+        tiles = ceil_div(rows, _TEAMS * self.rows_each)
 
         def vector(
             element: Callable[[Expr, Expr], tuple[Expr, Expr]], tensor: Tensor, length: int
@@ -95,8 +86,8 @@ class Attention(TunedKernel):
         shader.constants(
             GROUP=_TEAM * _TEAMS, TEAM=_TEAM, KEYS=_KEYS, ROWS_EACH=self.rows_each, QUADS=depth, TEXELS=texels
         )
-        shader.constants(TEXELS_EACH=-(-texels // _TEAM), KEY_LOADS=-(-_KEYS * depth // (_TEAM * _TEAMS)))
-        shader.constants(VALUE_LOADS=-(-_KEYS * texels // (_TEAM * _TEAMS)))
+        shader.constants(TEXELS_EACH=ceil_div(texels, _TEAM), KEY_LOADS=ceil_div(_KEYS * depth, _TEAM * _TEAMS))
+        shader.constants(VALUE_LOADS=ceil_div(_KEYS * texels, _TEAM * _TEAMS))
         shader.constants(ZEROES_NAN=self.zeroes_nan)
         shader.team_function("max", "float", "max(a, b)")
         shader.team_function("add", "float", "a + b")
@@ -115,9 +106,8 @@ class Attention(TunedKernel):
 
 
 def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] | None:
-    """The elementwise chain from a product of two activations up to `scores`."""
-    kernel = scores.kernel
-    if isinstance(kernel, Gemm) and isinstance(kernel.product, MatrixProduct) and not kernel.half_arithmetic:
+    """The elementwise chain from a matrix product up to `scores`."""
+    if scores.factors is not None:
         return [scores]
     if scores.reduces or not steps:
         return None
@@ -154,10 +144,11 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
     """
     guarded = _behind_nan_guard(weights)
     weights = guarded or weights
-    chain = _scores_source(weights.meaning.scores) if isinstance(weights.meaning, SoftmaxOf) else None
+    chain = None if weights.softmax_of is None else _scores_source(weights.softmax_of)
     if chain is None or broadcast_shapes(weights.shape[:-2], value.shape[:-2]) != weights.shape[:-2]:
         return None
-    inputs = [*chain[0].inputs, value]
+    assert chain[0].factors is not None
+    inputs = [*chain[0].factors, value]
     results = {chain[0]: _DOT}
     for tensor in chain[1:]:
         assert tensor.body is not None
@@ -186,8 +177,8 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
         return None
     if current().shapes_vary:
         fitting = fitting[:1]  # with 1 below, two programs at most
-    busy = [each for each in fitting if prod(batch) * -(-rows // (_TEAMS * each)) >= 2 * target.processors]
+    busy = [each for each in fitting if prod(batch) * ceil_div(rows, _TEAMS * each) >= 2 * target.processors]
     ranks = inputs[0].rank, inputs[1].rank, value.rank
     rows_each = busy[0] if busy else 1
     kernel = Attention(weights.shape, ranks, depth, value_depth, results[chain[-1]], rows_each, guarded is not None)
-    return tuned(kernel, [*prepare(inputs[:3]), *inputs[3:]], (*batch, rows, value_depth), weights.dtype)
+    return kernel_result(kernel, [*prepare(inputs[:3]), *inputs[3:]], (*batch, rows, value_depth), weights.dtype)

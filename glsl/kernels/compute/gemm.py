@@ -6,21 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.algebra import select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.tensor import Tensor
-from texelrt.glsl.ir.tuned_kernel import TunedKernel
 from texelrt.glsl.ir.views import replace
-from texelrt.glsl.kernels.compute.gemm_blocking import Tiling
+from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
 from texelrt.glsl.kernels.product import Product
 
 
 @dataclass(frozen=True)
-class Gemm(TunedKernel):
+class Gemm(ShaderKernel):
     product: Product
-    tiling: Tiling
+    blocking: Blocking
     constant_b: bool
     half_arithmetic: bool = False  # then b is as `staged` gives it
 
@@ -36,7 +35,7 @@ class Gemm(TunedKernel):
     @property
     def input_axes(self) -> tuple[int | None, ...]:
         # The direct kernel loads 4×4 blocks of b, which are four texels whichever way it is packed.
-        return self.product.axes[0], self.product.axes[1] if self.constant_b or self.tiling.depth else None
+        return self.product.axes[0], self.product.axes[1] if self.constant_b or self.blocking.depth else None
 
     @property
     def output_axis(self) -> int:
@@ -47,9 +46,9 @@ class Gemm(TunedKernel):
         return self.product.sizes.flops
 
     def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
-        product, tiling, sizes = self.product, self.tiling, self.product.sizes
+        product, blocking, sizes = self.product, self.blocking, self.product.sizes
         texels, depth = quads(sizes.columns), quads(sizes.depth)
-        row_tiles, column_tiles = tiling.tiles(sizes)
+        row_tiles, column_tiles = blocking.tiles(sizes)
 
         def masked(k: Expr, value: Expr) -> Expr:
             return select(shader.lowering.below(k, sizes.depth, varies=not self.constant_b), value, 0.0)
@@ -72,36 +71,36 @@ class Gemm(TunedKernel):
         shader.sizes(GROUPS=sizes.groups, ROWS=sizes.rows, TEXELS=texels, QUADS=depth, TAPS=sizes.taps)
         shader.sizes(ROW_TILES=row_tiles, COLUMN_TILES=column_tiles)
         shader.constants(
-            ROWS_EACH=tiling.rows_each,
-            TEXELS_EACH=tiling.texels_each,
-            ROW_LANES=tiling.row_lanes,
-            TEXEL_LANES=tiling.texel_lanes,
-            SPLIT=tiling.split,
-            GROUP=tiling.invocations,
-            BATCH=tiling.batch,
+            ROWS_EACH=blocking.rows_each,
+            TEXELS_EACH=blocking.texels_each,
+            ROW_LANES=blocking.row_lanes,
+            TEXEL_LANES=blocking.texel_lanes,
+            SPLIT=blocking.split,
+            GROUP=blocking.invocations,
+            BATCH=blocking.batch,
             ROWS_ADJACENT=sizes.rows_adjacent,
             SINGLE_TAP=sizes.taps == 1,
         )
         shader.use_half_arithmetic(self.half_arithmetic)
         shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
         step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
-        if tiling.depth:
-            a_loads, b_loads = tiling.loads
-            shader.constants(DEPTH=tiling.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=tiling.rolls_steps)
-            shader.constants(PLANAR=not self.half_arithmetic and tiling.rows_each % 4 == 0)
+        if blocking.depth:
+            a_loads, b_loads = blocking.loads
+            shader.constants(DEPTH=blocking.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=blocking.rolls_steps)
+            shader.constants(PLANAR=not self.half_arithmetic and blocking.rows_each % 4 == 0)
             shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
         else:
-            unrolled = tiling.unrolls_taps(sizes)
+            unrolled = blocking.unrolls_taps(sizes)
             shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
             shader.accessor("load_b", {**step, "texel": texels}, b_block)
         shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
-        name = "gemm_shared" if tiling.depth else "gemm_direct"
+        name = "gemm_shared" if blocking.depth else "gemm_direct"
         source = shader.source(
-            shader.template("kernels/compute/arithmetic") * bool(tiling.depth)
+            shader.template("kernels/compute/arithmetic") * bool(blocking.depth)
             + shader.template("kernels/compute/gemm_tile")
             + shader.template(f"kernels/compute/{name}")
         )
-        return Kernel((source,), sizes.groups * row_tiles * column_tiles, name=f"{name} {tiling}")
+        return Kernel((source,), sizes.groups * row_tiles * column_tiles, name=f"{name} {blocking}")
 
 
 def _lanes(quad: Expr) -> list[Expr]:

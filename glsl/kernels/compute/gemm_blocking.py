@@ -1,4 +1,4 @@
-"""The parameter records of the compute path's GEMM kernels."""
+"""How the compute path's GEMM kernels divide a product among work groups and invocations."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from math import prod
 from typing import NamedTuple
 
 from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.kernels.product import Sizes
 
 _MOST_UNROLLED_TAPS = 9
 
 
-class Work(NamedTuple):
+class KernelWork(NamedTuple):
     """What a kernel does, for estimating its time. From `multiply_adds` to `loads` are per invocation and round."""
 
     groups: int
@@ -29,13 +30,17 @@ def registers_for(sums: int, staged: int) -> int:
     return 48 + 5 * sums + 4 * staged
 
 
-class Tiling(NamedTuple):
+class Blocking(NamedTuple):
     rows_each: int  # results of one invocation
     texels_each: int
     row_lanes: int  # invocations of one work group
     texel_lanes: int
     split: int
     depth: int = 0  # texels of the sum staged in shared memory; 0 is the direct kernel
+
+    def __repr__(self) -> str:
+        """Its name in tuning files."""
+        return f"Tiling({', '.join(f'{name}={value}' for name, value in self._asdict().items())})"
 
     def __str__(self) -> str:
         return f"{self.rows_each}x{self.texels_each}/{self.row_lanes}x{self.texel_lanes}x{self.split}/{self.depth}"
@@ -55,7 +60,9 @@ class Tiling(NamedTuple):
     @property
     def loads(self) -> tuple[int, int]:
         """The texels of a and of b that an invocation stages in each round."""
-        return -(-self.depth * self.rows // self.invocations), -(-self.depth * 4 * self.texels // self.invocations)
+        return ceil_div(self.depth * self.rows, self.invocations), ceil_div(
+            self.depth * 4 * self.texels, self.invocations
+        )
 
     @property
     def batch(self) -> int:
@@ -73,26 +80,26 @@ class Tiling(NamedTuple):
         return self.depth > self.split and (self.rows_each * self.texels_each <= 4 or self.split >= 4)
 
     def tiles(self, sizes: Sizes) -> tuple[int, int]:
-        return -(-sizes.rows // self.rows), -(-quads(sizes.columns) // self.texels)
+        return ceil_div(sizes.rows, self.rows), ceil_div(quads(sizes.columns), self.texels)
 
     def unrolls_taps(self, sizes: Sizes) -> bool:
         """Whether the direct kernel splits the sum by channels alone, and takes a whole window on each trip."""
         return sizes.taps <= _MOST_UNROLLED_TAPS and quads(sizes.depth) >= self.split
 
-    def work(self, sizes: Sizes) -> Work:
+    def work(self, sizes: Sizes) -> KernelWork:
         sums, operands = self.rows_each * self.texels_each, self.rows_each + 4 * self.texels_each
         groups = sizes.groups * prod(self.tiles(sizes))
-        results = sums if self.split == 1 else sums + self.split * -(-sums // self.split) / 4
+        results = sums if self.split == 1 else sums + self.split * ceil_div(sums, self.split) / 4
         if self.depth:
-            steps, rounds, loads = self.depth // self.split, -(-sizes.steps // self.depth), sum(self.loads)
+            steps, rounds, loads = self.depth // self.split, ceil_div(sizes.steps, self.depth), sum(self.loads)
             reads, registers = steps * operands, registers_for(sums, loads)
         else:
-            steps, rounds, loads = 1, -(-sizes.steps // self.split), operands
+            steps, rounds, loads = 1, ceil_div(sizes.steps, self.split), operands
             if self.unrolls_taps(sizes):
-                rounds = sizes.taps * -(-quads(sizes.depth) // self.split)
+                rounds = sizes.taps * ceil_div(quads(sizes.depth), self.split)
             parts = max(1, 32 // (self.row_lanes * self.texel_lanes))
-            lines = -(-self.row_lanes // 8) * parts if sizes.rows_adjacent else self.row_lanes * -(-parts // 8)
+            lines = ceil_div(self.row_lanes, 8) * parts if sizes.rows_adjacent else self.row_lanes * ceil_div(parts, 8)
             reads, registers = self.rows_each * lines + 4 * self.texels_each * parts, registers_for(sums, 0)
-        return Work(
+        return KernelWork(
             groups, self.invocations, rounds, 16 * sums * steps, reads, loads, results, registers, self.shared_bytes
         )

@@ -10,36 +10,42 @@ from functools import lru_cache
 from math import hypot
 from typing import NamedTuple
 
-from texelrt.glsl.ir.tensor import Tensor, tuned
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, kernel_result
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.compute import winograd
 from texelrt.glsl.kernels.compute.arithmetic import staged
 from texelrt.glsl.kernels.compute.gemm import Gemm
-from texelrt.glsl.kernels.compute.gemm_blocking import Tiling, Work
+from texelrt.glsl.kernels.compute.gemm_blocking import Blocking, KernelWork
 from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.target import Target
 
 # Where shapes vary, only the steady ones are defaults, so that a few programs serve every size.
-_STEADY_MATRIX_TILINGS = (Tiling(4, 1, 1, 8, 32), Tiling(4, 2, 8, 8, 2, 4))
-_STEADY_IMAGE_TILINGS = (Tiling(2, 1, 8, 4, 8), Tiling(4, 1, 16, 8, 1, 4))
-_MATRIX_TILINGS = (
-    *_STEADY_MATRIX_TILINGS,
-    Tiling(1, 1, 1, 2, 128),
-    Tiling(4, 1, 1, 4, 32),
-    Tiling(8, 2, 16, 16, 1, 2),
-    Tiling(16, 2, 8, 16, 1, 2),
-    _STEADY_IMAGE_TILINGS[1],
+_STEADY_MATRIX_BLOCKINGS = (Blocking(4, 1, 1, 8, 32), Blocking(4, 2, 8, 8, 2, 4))
+_STEADY_IMAGE_BLOCKINGS = (Blocking(2, 1, 8, 4, 8), Blocking(4, 1, 16, 8, 1, 4))
+_MATRIX_BLOCKINGS = (
+    *_STEADY_MATRIX_BLOCKINGS,
+    Blocking(1, 1, 1, 2, 128),
+    Blocking(4, 1, 1, 4, 32),
+    Blocking(8, 2, 16, 16, 1, 2),
+    Blocking(16, 2, 8, 16, 1, 2),
+    _STEADY_IMAGE_BLOCKINGS[1],
 )
-_IMAGE_TILINGS = (*_STEADY_IMAGE_TILINGS, Tiling(4, 1, 4, 2, 32), Tiling(4, 2, 4, 4, 16), _STEADY_MATRIX_TILINGS[1])
-_SHARED_TILINGS = (
-    Tiling(4, 1, 4, 4, 16, 32),
-    Tiling(4, 1, 8, 4, 8, 16),
-    Tiling(8, 1, 4, 8, 8, 16),
-    Tiling(4, 2, 8, 8, 4, 8),
-    Tiling(8, 2, 4, 8, 8, 8),
-    Tiling(8, 1, 16, 8, 1, 4),
-    Tiling(8, 2, 16, 8, 1, 2),
+_IMAGE_BLOCKINGS = (
+    *_STEADY_IMAGE_BLOCKINGS,
+    Blocking(4, 1, 4, 2, 32),
+    Blocking(4, 2, 4, 4, 16),
+    _STEADY_MATRIX_BLOCKINGS[1],
+)
+_SHARED_BLOCKINGS = (
+    Blocking(4, 1, 4, 4, 16, 32),
+    Blocking(4, 1, 8, 4, 8, 16),
+    Blocking(8, 1, 4, 8, 8, 16),
+    Blocking(4, 2, 8, 8, 4, 8),
+    Blocking(8, 2, 4, 8, 8, 8),
+    Blocking(8, 1, 16, 8, 1, 4),
+    Blocking(8, 2, 16, 8, 1, 2),
 )
 _STRIPS = (Strips(4, 8, 2, 8, 4, 1), Strips(4, 8, 1, 4, 4, 2), Strips(4, 8, 1, 8, 4, 2))
 _SINGLE_STRIPS = (
@@ -58,7 +64,7 @@ _PAIRED_STRIPS = (
     Strips(4, 8, 2, 16, 4, 2, paired=True),
 )
 # A software renderer pays dearly for barriers, and for compiling long loops.
-_SOFTWARE_TILINGS = (Tiling(1, 1, 1, 16, 1), Tiling(4, 1, 8, 2, 1))
+_SOFTWARE_BLOCKINGS = (Blocking(1, 1, 1, 16, 1), Blocking(4, 1, 8, 2, 1))
 
 _REGISTERS = _SHARED_BYTES = 65536  # of one processor
 
@@ -79,24 +85,24 @@ _WINOGRAD = _Costs(1.2, 2.8, 53, 170, 220, 3100, 0.93)
 _HALF_WINOGRAD = _Costs(1.6, 1, 39, 100, 520, 2000, 1.5)
 
 
-def _cycles(work: Work, costs: _Costs, target: Target) -> float:
+def _cycles(work: KernelWork, costs: _Costs, target: Target) -> float:
     """The time to issue every instruction, and the time spent waiting with too little to overlap, blended."""
     rate = 0.55 if target.computes_half and costs is not _DIRECT else 1
     each_round = rate * costs.multiply_add * work.multiply_adds + costs.read * work.reads + costs.load * work.loads
     each = work.rounds * each_round + costs.result * work.results
     resident = max(1, min(_REGISTERS // (work.registers * work.invocations), _SHARED_BYTES // max(work.shared, 2048)))
-    groups = -(-work.groups // target.processors)
+    groups = ceil_div(work.groups, target.processors)
     alone = work.rounds * costs.round_latency + costs.start_latency + costs.exposed * each
-    return hypot(groups * work.invocations / 128 * each, -(-groups // resident) * alone)
+    return hypot(groups * work.invocations / 128 * each, ceil_div(groups, resident) * alone)
 
 
 @lru_cache(maxsize=1024)
-def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Tiling | Strips, ...]:
+def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Blocking | Strips, ...]:
     """Those that fit the device, the most promising first."""
-    sizes, estimates = product.sizes, dict[Tiling | Strips, float]()
-    for tiling in (*(_IMAGE_TILINGS if sizes.rows_adjacent else _MATRIX_TILINGS), *_SHARED_TILINGS):
-        if tiling.shared_bytes <= target.shared_bytes:
-            estimates[tiling] = _cycles(tiling.work(sizes), _SHARED if tiling.depth else _DIRECT, target)
+    sizes, estimates = product.sizes, dict[Blocking | Strips, float]()
+    for blocking in (*(_IMAGE_BLOCKINGS if sizes.rows_adjacent else _MATRIX_BLOCKINGS), *_SHARED_BLOCKINGS):
+        if blocking.shared_bytes <= target.shared_bytes:
+            estimates[blocking] = _cycles(blocking.work(sizes), _SHARED if blocking.depth else _DIRECT, target)
     if isinstance(product, ConvProduct) and constant_b and winograd.applies(product):
         offered = _STRIPS + (_HALF_STRIPS if target.half else _SINGLE_STRIPS) + _PAIRED_STRIPS * target.computes_half
         for strips in (each.suited_to(product) for each in offered):
@@ -104,14 +110,14 @@ def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Tili
                 costs = _HALF_WINOGRAD if target.computes_half else _WINOGRAD
                 estimates[strips] = _cycles(strips.work(product, target.computes_half), costs, target)
     ranked = sorted(estimates, key=estimates.__getitem__)
-    return (_SOFTWARE_TILINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
+    return (_SOFTWARE_BLOCKINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 
 
-def _is_steady(candidate: Tiling | Strips, product: Product) -> bool:
+def _is_steady(candidate: Blocking | Strips, product: Product) -> bool:
     if isinstance(candidate, Strips):
         return candidate == _STRIPS[0]
-    steady = _STEADY_IMAGE_TILINGS if product.sizes.rows_adjacent else _STEADY_MATRIX_TILINGS
-    return candidate in steady or candidate in _SOFTWARE_TILINGS
+    steady = _STEADY_IMAGE_BLOCKINGS if product.sizes.rows_adjacent else _STEADY_MATRIX_BLOCKINGS
+    return candidate in steady or candidate in _SOFTWARE_BLOCKINGS
 
 
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
@@ -123,4 +129,4 @@ def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
         assert isinstance(product, ConvProduct)
         return winograd.multiply(product, a, b, chosen)
     half = trace.target.computes_half and b.constant and chosen.depth > 0
-    return tuned(Gemm(product, chosen, b.constant, half), (a, staged(b) if half else b), product.shape, a.dtype)
+    return kernel_result(Gemm(product, chosen, b.constant, half), (a, staged(b) if half else b), product.shape, a.dtype)

@@ -15,16 +15,16 @@ from typing import NamedTuple
 import numpy as np
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import Array
-from texelrt.glsl.ir.tensor import Tensor, compute, constant, tuned
-from texelrt.glsl.ir.tuned_kernel import TunedKernel
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, compute, constant, kernel_result
 from texelrt.glsl.kernels.compute.arithmetic import staged
-from texelrt.glsl.kernels.compute.gemm_blocking import Work, registers_for
+from texelrt.glsl.kernels.compute.gemm_blocking import KernelWork, registers_for
 from texelrt.glsl.kernels.product import ConvProduct
 
 # The points besides 0 and ∞, each with both signs. F(4, 3)'s halve the rounding error of the usual 1 and 2.
@@ -99,32 +99,34 @@ class Strips(NamedTuple):
     def loads(self) -> tuple[int, int]:
         """The columns of the image and the texels of weights that an invocation stages in each round."""
         columns = self.depth * self.strip_lanes * (self.width + 2)
-        return -(-columns // self.invocations), -(-self.staged_texels[1] // self.invocations)
+        return ceil_div(columns, self.invocations), ceil_div(self.staged_texels[1], self.invocations)
 
     def suited_to(self, product: ConvProduct) -> Strips:
         """One column narrower, if as few strips then cover a row."""
         narrower = self._replace(width=self.width - 1)
         return narrower if not self.paired and narrower.strips(product) == self.strips(product) else self
 
-    def work(self, product: ConvProduct, half: bool) -> Work:
+    def work(self, product: ConvProduct, half: bool) -> KernelWork:
         depth, sums = quads(product.image[1]), self.width * self.texels_each
-        rounds, loads = -(-depth // self.depth), self.points * self.loads[0] + self.loads[1]
+        rounds, loads = ceil_div(depth, self.depth), self.points * self.loads[0] + self.loads[1]
         reads = self.depth * (self.width + 2 + 4 * self.taps * self.texels_each)
         running = self.running * self.texels_each
         size = prod(self.tiles(product)), self.invocations, rounds
         needs = registers_for(running // 2 if half else running, loads), self.shared_bytes(half)
         # Invocations that have no column of the image to stage skip its transform.
         staging = self.loads[1] + self.depth * (self.width + 2) / self.texel_lanes
-        return Work(*size, 4 * running * self.terms * depth / rounds, reads, staging, sums, *needs)
+        return KernelWork(*size, 4 * running * self.terms * depth / rounds, reads, staging, sums, *needs)
 
     def strips(self, product: ConvProduct) -> tuple[int, int]:
         """Down and across one image."""
         height, width = product.window.output
-        return -(-height // self.height), -(-width // self.width)
+        return ceil_div(height, self.height), ceil_div(width, self.width)
 
     def tiles(self, product: ConvProduct) -> tuple[int, int]:
         down, across = self.strips(product)
-        return -(-product.image[0] * down * across // self.strip_lanes), -(-quads(product.channels) // self.texels)
+        return ceil_div(product.image[0] * down * across, self.strip_lanes), ceil_div(
+            quads(product.channels), self.texels
+        )
 
 
 def applies(product: ConvProduct) -> bool:
@@ -138,7 +140,7 @@ def applies(product: ConvProduct) -> bool:
 
 
 @dataclass(frozen=True)
-class Winograd(TunedKernel):
+class Winograd(ShaderKernel):
     """The weights are [point, tap along the row, input channel, output channel]."""
 
     product: ConvProduct
@@ -235,4 +237,4 @@ def multiply(product: ConvProduct, x: Tensor, weights: Tensor, strips: Strips) -
     prepared = _transformed(window, 0, _weight_transform(strips.height))
     if strips.paired:
         prepared = _transformed(prepared, 1, _PAIR_TRANSFORM)
-    return tuned(Winograd(product, strips), (x, staged(prepared)), product.shape, x.dtype)
+    return kernel_result(Winograd(product, strips), (x, staged(prepared)), product.shape, x.dtype)

@@ -14,18 +14,18 @@ from typing import NamedTuple
 
 from texelrt.glsl.codegen.layout import quads
 from texelrt.glsl.codegen.render import render_fragment
-from texelrt.glsl.codegen.shader import Shader
+from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.algebra import select
 from texelrt.glsl.ir.expr import ZERO, Expr, variable
 from texelrt.glsl.ir.reduce import loop
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, axes_of
-from texelrt.glsl.ir.tuned_kernel import TunedKernel
 from texelrt.glsl.ir.views import move_axis
 from texelrt.glsl.kernels.product import ConvProduct, Product
 
 
-class Work(NamedTuple):
+class PassLoad(NamedTuple):
     """One pass, as the rule that picks a method sees it."""
 
     fragments: int
@@ -36,7 +36,7 @@ class Method(ABC):
     """A way to compute a product. Subclasses are frozen dataclasses of ints, and tuning files hold their `repr`."""
 
     @abstractmethod
-    def work(self, product: Product) -> list[Work]:
+    def work(self, product: Product) -> list[PassLoad]:
         """The last pass writes the result; each of the others must fit one texture."""
 
     @abstractmethod
@@ -44,7 +44,7 @@ class Method(ABC):
         """`b` is as `by_column` gives it."""
 
 
-class FragmentKernel(TunedKernel):
+class FragmentKernel(ShaderKernel):
     @property
     @abstractmethod
     def name(self) -> str: ...
@@ -62,7 +62,7 @@ class FragmentKernel(TunedKernel):
 
 
 @dataclass(frozen=True)
-class ProductKernel(TunedKernel):
+class ProductKernel(ShaderKernel):
     product: Product
     half: bool  # never for two activations: attention's scores take masks far beyond the range of 16 bits
 
@@ -97,10 +97,6 @@ def _column_axis(product: Product) -> int:
     return product.axes[1] - (2 if isinstance(product, ConvProduct) else 1)
 
 
-def blocks(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def result_texels(product: Product) -> int:
     sizes = product.sizes
     return sizes.groups * sizes.rows * quads(sizes.columns)
@@ -112,7 +108,7 @@ def summed(counter: Expr, term: Expr) -> Expr:
 
 def partial_sum(taps: int, depth: int, part: Expr | int, parts: int, term: Callable[[Expr, Expr], Expr]) -> Expr:
     """`term(tap, k)` over every tap, and over one of `parts` runs of whole texels along k."""
-    length = depth if parts == 1 else 4 * blocks(quads(depth), parts)
+    length = depth if parts == 1 else 4 * ceil_div(quads(depth), parts)
     tap, step = variable(0, taps), variable(1, length)
     k = step + part * length
     return summed(tap, summed(step, select(k < depth, term(tap, k), 0)))

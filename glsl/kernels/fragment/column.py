@@ -17,13 +17,13 @@ from texelrt.glsl.ir.expr import Expr, const
 from texelrt.glsl.ir.index import unflatten
 from texelrt.glsl.ir.kinds import Shape
 from texelrt.glsl.ir.reduce import total
-from texelrt.glsl.ir.tensor import Tensor, compute, tuned
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
 from texelrt.glsl.kernels.fragment.base import (
     FragmentKernel,
     Method,
+    PassLoad,
     ProductKernel,
-    Work,
-    blocks,
     partial_sum,
     result_texels,
 )
@@ -48,21 +48,24 @@ class Column(Method):
         """[target, part of the sum, image, group, channel, block of rows, the other spatial axes...]"""
         rows, *rest = product.window.output
         channels = product.groups, product.sizes.columns
-        return self.height, self.split, product.image[0], *channels, blocks(rows, self.height), *rest
+        return self.height, self.split, product.image[0], *channels, ceil_div(rows, self.height), *rest
 
-    def work(self, product: Product) -> list[Work]:
+    def work(self, product: Product) -> list[PassLoad]:
         assert isinstance(product, ConvProduct)
         window, sizes = product.window, product.sizes
         taps, stride, dilation = window.kernel[0], window.strides[0], window.dilations[0]
         rows = {at * stride + tap * dilation for at in range(self.height) for tap in range(taps)}
-        steps = sizes.taps // taps * blocks(quads(sizes.depth), self.split)
+        steps = sizes.taps // taps * ceil_div(quads(sizes.depth), self.split)
         fragments = prod(self.shape(product)[1:]) // sizes.columns * quads(sizes.columns)
-        return [Work(fragments, steps * (len(rows) + 4 * taps)), Work(result_texels(product), self.height * self.split)]
+        return [
+            PassLoad(fragments, steps * (len(rows) + 4 * taps)),
+            PassLoad(result_texels(product), self.height * self.split),
+        ]
 
     def multiply(self, product: Product, a: Tensor, b: Tensor) -> Tensor:
         assert isinstance(product, ConvProduct)
         kernel = ColumnProduct(product, b.constant, self)
-        return self.merged(product, tuned(kernel, (a, b), self.shape(product), a.dtype, targets=self.height))
+        return self.merged(product, kernel_result(kernel, (a, b), self.shape(product), a.dtype, targets=self.height))
 
     def merged(self, product: ConvProduct, parts: Tensor) -> Tensor:
         def element(*indices: Expr) -> Expr:

@@ -15,8 +15,9 @@ from texelrt.glsl.codegen.layout import Layout, quads
 from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.expr import ZERO, Expr
-from texelrt.glsl.ir.tensor import Tensor, compute, tuned
-from texelrt.glsl.kernels.fragment.base import Method, ProductKernel, Work, blocks, partial_sum, result_texels
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
+from texelrt.glsl.kernels.fragment.base import Method, PassLoad, ProductKernel, partial_sum, result_texels
 from texelrt.glsl.kernels.product import MatrixProduct, Product
 from texelrt.glsl.target import Target
 
@@ -32,14 +33,18 @@ class Mipmap(Method):
     def parts(self) -> int:
         return 1 << 2 * self.levels
 
-    def work(self, product: Product) -> list[Work]:
+    def work(self, product: Product) -> list[PassLoad]:
         texels = result_texels(product)
-        averaging = [Work(texels << 2 * level, 4) for level in range(self.levels)]
-        return [Work(texels * self.parts, 5 * blocks(product.sizes.steps, self.parts)), *averaging, Work(texels, 1)]
+        averaging = [PassLoad(texels << 2 * level, 4) for level in range(self.levels)]
+        return [
+            PassLoad(texels * self.parts, 5 * ceil_div(product.sizes.steps, self.parts)),
+            *averaging,
+            PassLoad(texels, 1),
+        ]
 
     def multiply(self, product: Product, a: Tensor, b: Tensor) -> Tensor:
         # With an axis more than the result has, so that no epilogue is fused in before the sum.
-        means = tuned(MipmapProduct(product, False, self), (a, b), (1, *product.shape), a.dtype)
+        means = kernel_result(MipmapProduct(product, False, self), (a, b), (1, *product.shape), a.dtype)
         return compute(product.shape, a.dtype, lambda *indices: means[(ZERO, *indices)] * float(self.parts))
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 
 from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import current
-from texelrt.glsl.kernels.fragment import column as fragment_column
-from texelrt.glsl.kernels.fragment import mipmap
-from texelrt.glsl.kernels.fragment import winograd as fragment_winograd
-from texelrt.glsl.kernels.fragment.base import Method, Work, blocks, by_column
+from texelrt.glsl.kernels.fragment import column, mipmap, winograd
+from texelrt.glsl.kernels.fragment.base import Method, PassLoad, by_column
 from texelrt.glsl.kernels.fragment.column import Column
 from texelrt.glsl.kernels.fragment.tile import Tile
 from texelrt.glsl.kernels.fragment.winograd import WinogradColumn
@@ -53,7 +52,7 @@ def _steady(product: Product, target: Target) -> Method:
     sizes, most = product.sizes, min(target.draw_buffers, 8)
     if sizes.rows == 1 or most == 1:
         return Tile(1, 1)
-    if not (isinstance(product, ConvProduct) and fragment_column.applies(product) and product.window.output[0] >= 4):
+    if not (isinstance(product, ConvProduct) and column.applies(product) and product.window.output[0] >= 4):
         return Tile(most, 1)
     # Networks have their widest layers where images are too small to repay transforming the weights.
     pays = min(sizes.depth, sizes.columns) >= 32 and sizes.columns <= 256
@@ -70,7 +69,7 @@ def _ranked(product: Product, target: Target) -> list[Method]:
         for split in splits
         if texels <= min(rows, quads(sizes.columns))
     ]
-    if isinstance(product, ConvProduct) and fragment_column.applies(product):
+    if isinstance(product, ConvProduct) and column.applies(product):
         heights = [height for height in _block_sizes(product.window.output[0], target.draw_buffers) if height > 1]
         methods += [Column(height, split) for height in heights for split in splits]
         methods += [WinogradColumn(height) for height in heights if _may_transform(product, target)]
@@ -78,7 +77,7 @@ def _ranked(product: Product, target: Target) -> list[Method]:
     return sorted(fitting, key=lambda method: sum(_cost(work, target) for work in method.work(product)))
 
 
-def _cost(work: Work, target: Target) -> int:
+def _cost(work: PassLoad, target: Target) -> int:
     """In fetches, with a sum for starting the pass."""
     if target.software:
         # Fewer than 512 fragments lie in one of the rasteriser's tiles, and so on one thread.
@@ -88,14 +87,14 @@ def _cost(work: Work, target: Target) -> int:
 
 def _block_sizes(extent: int, most: int) -> list[int]:
     """Up to 1, 2, 4 and 8, each as small as covers `extent` in as many blocks: 28 rows go in blocks of 7, not 8."""
-    return sorted({blocks(extent, blocks(extent, min(size, most))) for size in (1, 2, 4, 8)}) if most else []
+    return sorted({ceil_div(extent, ceil_div(extent, min(size, most))) for size in (1, 2, 4, 8)}) if most else []
 
 
 def _may_transform(product: Product, target: Target) -> bool:
     """Winograd's transforms magnify rounding errors, so they would have to give up 16-bit storage."""
     sizes = product.sizes
     small_enough = sizes.rows * quads(max(sizes.depth, sizes.columns)) <= _LARGEST_TRANSFORMED
-    return fragment_winograd.applies(product) and small_enough and not target.half
+    return winograd.applies(product) and small_enough and not target.half
 
 
 def _fits(method: Method, product: Product, target: Target) -> bool:

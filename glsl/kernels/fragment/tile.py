@@ -11,13 +11,13 @@ from texelrt.glsl.codegen.layout import quads
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.kinds import Shape
 from texelrt.glsl.ir.reduce import total
-from texelrt.glsl.ir.tensor import Tensor, compute, tuned
+from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
 from texelrt.glsl.kernels.fragment.base import (
     FragmentKernel,
     Method,
+    PassLoad,
     ProductKernel,
-    Work,
-    blocks,
     partial_sum,
     result_texels,
 )
@@ -41,19 +41,19 @@ class Tile(Method):
     def grid(self, product: Product) -> Shape:
         """The fragments: [part of the sum, group, block of columns, block of rows]."""
         sizes = product.sizes
-        return self.split, sizes.groups, blocks(quads(sizes.columns), self.texels), blocks(sizes.rows, self.rows)
+        return self.split, sizes.groups, ceil_div(quads(sizes.columns), self.texels), ceil_div(sizes.rows, self.rows)
 
-    def work(self, product: Product) -> list[Work]:
-        steps = product.sizes.taps * blocks(quads(product.sizes.depth), self.split)
-        multiplying = Work(prod(self.grid(product)), steps * (self.rows + 4 * self.texels))
-        merging = Work(result_texels(product), self.targets * self.split)
+    def work(self, product: Product) -> list[PassLoad]:
+        steps = product.sizes.taps * ceil_div(quads(product.sizes.depth), self.split)
+        multiplying = PassLoad(prod(self.grid(product)), steps * (self.rows + 4 * self.texels))
+        merging = PassLoad(result_texels(product), self.targets * self.split)
         return [multiplying, merging] if self.needs_merging else [multiplying]
 
     def multiply(self, product: Product, a: Tensor, b: Tensor) -> Tensor:
         kernel = TileProduct(product, b.constant, self)
         if not self.needs_merging:
-            return tuned(kernel, (a, b), product.shape, a.dtype)
-        parts = tuned(kernel, (a, b), (self.targets, *self.grid(product), 4), a.dtype, targets=self.targets)
+            return kernel_result(kernel, (a, b), product.shape, a.dtype)
+        parts = kernel_result(kernel, (a, b), (self.targets, *self.grid(product), 4), a.dtype, targets=self.targets)
 
         def merged(*indices: Expr) -> Expr:
             group, row, column = product.position(indices)

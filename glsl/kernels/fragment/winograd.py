@@ -20,8 +20,8 @@ from texelrt.glsl.codegen.source import Kernel, hole
 from texelrt.glsl.ir.algebra import inside, pick, select
 from texelrt.glsl.ir.expr import ZERO, Expr, node
 from texelrt.glsl.ir.kinds import FLOAT
-from texelrt.glsl.ir.tensor import Tensor, tuned
-from texelrt.glsl.kernels.fragment.base import FragmentKernel, Method, Work, result_texels
+from texelrt.glsl.ir.tensor import Tensor, kernel_result
+from texelrt.glsl.kernels.fragment.base import FragmentKernel, Method, PassLoad, result_texels
 from texelrt.glsl.kernels.fragment.column import Column, ColumnProduct
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.kernels.window import Window
@@ -64,26 +64,26 @@ class WinogradColumn(Method):
         image = images, _POINTS * 4 * quads(channels), rows + 2, strips
         return ConvProduct(image, _POINTS * product.channels, _POINTS, window)
 
-    def work(self, product: Product) -> list[Work]:
+    def work(self, product: Product) -> list[PassLoad]:
         assert isinstance(product, ConvProduct)
         inner, column = self.by_point(product), Column(self.height)
         (images, channels, rows, strips), texels = inner.image, quads(product.channels)
         return [
-            Work(images * channels // 4 * rows * strips, len(_PIXELS[0])),
-            Work(3 * channels * texels, 3),
+            PassLoad(images * channels // 4 * rows * strips, len(_PIXELS[0])),
+            PassLoad(3 * channels * texels, 3),
             column.work(inner)[0],
-            Work(column.work(product)[0].fragments, self.height * len(_RESULTS[0])),
-            Work(result_texels(product), self.height),
+            PassLoad(column.work(product)[0].fragments, self.height * len(_RESULTS[0])),
+            PassLoad(result_texels(product), self.height),
         ]
 
     def multiply(self, product: Product, a: Tensor, b: Tensor) -> Tensor:
         assert isinstance(product, ConvProduct)
         inner, column, dtype = self.by_point(product), Column(self.height), a.dtype
-        image = tuned(_Image(product), (a,), inner.image, dtype)
-        weights = tuned(_Weights(product), (b,), (_POINTS, product.channels, 3, inner.sizes.depth), dtype)
+        image = kernel_result(_Image(product), (a,), inner.image, dtype)
+        weights = kernel_result(_Weights(product), (b,), (_POINTS, product.channels, 3, inner.sizes.depth), dtype)
         kernel = _PointProduct(inner, False, column, product)
-        points = tuned(kernel, (image, weights), column.shape(inner), dtype, targets=self.height)
-        parts = tuned(_Results(product), (points,), column.shape(product), dtype, targets=self.height)
+        points = kernel_result(kernel, (image, weights), column.shape(inner), dtype, targets=self.height)
+        parts = kernel_result(_Results(product), (points,), column.shape(product), dtype, targets=self.height)
         return column.merged(product, parts)
 
 

@@ -38,7 +38,7 @@ def test_any_other_model_travels_whole_with_its_settings(model):
         pickled = pickle.dumps(session)
     copy = pickle.loads(pickle.dumps(pickle.loads(pickled)))
     assert (copy.backend, copy.get_session_options(), copy.device.index) == ("compute", options, 0)
-    assert copy._runtime.planner.target.half
+    assert copy._runtime.compiler.target.half
     assert copy.get_inputs() == session.get_inputs()
 
 

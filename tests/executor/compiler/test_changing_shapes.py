@@ -10,7 +10,7 @@ from planning_tools import dry_session, model_of, planning
 
 from texelrt.compiler import programs
 from texelrt.compiler.programs import ProgramCache
-from texelrt.glsl.codegen.source import Source, hole
+from texelrt.glsl.codegen.source import Interface, Source, hole
 
 WIDTH = 48
 
@@ -40,10 +40,10 @@ def tokens(length, batch=1):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("lengths", planning.LENGTHS)
 def test_twenty_lengths_need_at_most_three_times_the_programs_of_one(lengths, backend):
-    session, counts = dry_session(transformer(), backend), []
+    session, counts = Session(transformer(), backend, software=False), []
     for length in planning.LENGTHS[lengths]:
-        session.plan(tokens(length))
-        counts.append(len(session.programs))
+        session.run(None, tokens(length))
+        counts.append(session.stats().programs_compiled)
     assert counts[-1] <= 3 * counts[0]
 
 
@@ -64,16 +64,16 @@ def test_a_growing_cache_stops_compiling(backend):
     """The new row may fall in any lane of a texel, so it takes a few steps to meet every program."""
     body = "keys = Concat <axis = 1> (past, x) t = Transpose <perm = [0, 2, 1]> (keys) s = MatMul(x, t) w = Softmax(s)"
     model, feeds = model_of(f"{body} y = MatMul(w, keys)", {"x": (2, 1, 16), "past": (2, 1, 16)}, "y keys")
-    session, counts = dry_session(model, backend), {}
+    session, counts = Session(model, backend, software=False), {}
     for past in range(130, 190):
-        session.plan({**feeds, "past": normal(2, past, 16)})
-        counts[past] = len(session.programs)
+        session.run(None, {**feeds, "past": normal(2, past, 16)})
+        counts[past] = session.stats().programs_compiled
     assert counts[189] == counts[140]
 
 
 def found_in_a_new_trace(cache, text):
     cache.begin_trace()
-    source = Source.parse(text)
+    source = Source.parse(Interface("fragment"), text)
     cache.note(source, "site")
     return cache.find(source, "site")
 

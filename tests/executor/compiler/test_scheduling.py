@@ -152,7 +152,7 @@ def test_loops_that_together_pass_the_limit_are_refused():
         x = placeholder("x", [16_000, 4], np.dtype(np.float32))
         sums = compute([4], x.dtype, lambda i: sum(over("add", [16_000 - n], lambda k: x[k, i]) for n in range(5)))
         with pytest.raises(LimitError, match="loop trips"):
-            session.planner.plan([sums])
+            session.compiler.planner.plan([sums])
 
 
 SMALL_PIECES = {"fragment": {"texture_size": 8}, "compute": {"buffer_bytes": 1024, "storage_buffers": 8}}  # 64 texels

@@ -39,14 +39,14 @@ def problem(kind):
         product = make_node("MatMul", ["x", "w"], ["p"])
     tail = [make_node("Add", ["p", "b"], ["q"]), make_node("Add", ["q", "r"], ["s"]), make_node("Relu", ["s"], ["y"])]
     model = graph_model([product, *tail], feeds, ["y"], constants)
-    with Session(model, "compute", tuned=False) as session:
+    with Session(model, "compute", uses_kernels=False) as session:
         return model, feeds, session.run(None, feeds)
 
 
 def run_variant(kind, variant, precision):
     model, feeds, expected = problem(kind)
     with Session(model, "compute", choose=lambda *_: variant, precision=precision) as session:
-        target = session._runtime.planner.target
+        target = session._runtime.compiler.target
         if precision == "fp16" and not target.half_arithmetic and (kind, variant) in CASES[2:]:
             pytest.skip("without half arithmetic, fp16 changes only the storage")
         needed = variant.shared_bytes(target.computes_half) if isinstance(variant, Strips) else variant.shared_bytes
@@ -81,7 +81,7 @@ def test_half_arithmetic_on_sums_of_one_round_and_of_several_blocks(channels):
     nodes = [make_node("Conv", ["x", "w"], ["p"], pads=[1] * 4), make_node("Relu", ["p"], ["y"])]
     model = graph_model(nodes, feeds, ["y"], {"w": normal(10, channels, 3, 3) / np.float32(3 * channels**0.5)})
     with Session(model, "compute", precision="fp16") as session:
-        target = session._runtime.planner.target
+        target = session._runtime.compiler.target
     if not target.computes_half:
         pytest.skip("the device has no half arithmetic")
     (expected,) = reference(model, {"x": np.nan_to_num(feeds["x"])})
@@ -151,7 +151,10 @@ LEFT_PADDING = np.where(np.arange(77) < 40, -np.inf, 0).astype(np.float32)
 )
 def test_attention_is_one_pass(sizes, mask, processors):
     model, feeds = attention_model(*sizes, mask)
-    with Session(model, "compute", tuned=False) as plain, Session(model, "compute", processors=processors) as fused:
+    with (
+        Session(model, "compute", uses_kernels=False) as plain,
+        Session(model, "compute", processors=processors) as fused,
+    ):
         assert_same(fused.run(None, feeds), plain.run(None, feeds))
         names = [step.kernel.name for step in fused.steps()]
     assert [name for name in names if name != "elementwise"] == ["attention"]

@@ -69,7 +69,7 @@ METHODS = {
 @pytest.mark.parametrize(("name", "method"), [(name, each) for name in METHODS for each in METHODS[name]], ids=str)
 def test_a_method_agrees_with_the_definition(name, method):
     model, feeds = PRODUCTS[name]()
-    with Session(model, "fragment", tuned=False) as generic, forced(model, method) as session:
+    with Session(model, "fragment", uses_kernels=False) as generic, forced(model, method) as session:
         assert_same(session.run(None, feeds), generic.run(None, feeds))
         assert any(step.kernel.problem for step in session.steps())
         assert_valid_webgl2(session)

@@ -1,0 +1,99 @@
+"""The one way from a graph, shapes and a target to a plan."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from texelrt.compiler.plan import Segment
+from texelrt.compiler.planner import Planner
+from texelrt.compiler.recorder import Recorder, Runner, stand_in
+from texelrt.compiler.tracer import Constants, Tracer
+from texelrt.compiler.tuning_file import Chooser
+from texelrt.glsl.errors import InputError, ModelError
+from texelrt.glsl.target import Target
+from texelrt.limits import Limits
+from texelrt.loading.graph import Model
+from texelrt.ops.registry import Value
+
+
+class Compiled(NamedTuple):
+    segment: Segment  # the last of the plan; without a runner, the only one
+    outputs: list[Value]  # as they were traced
+    results: list[Any]  # what the runner gave for them
+
+
+class Compiler:
+    """Its plans share their weights and programs."""
+
+    def __init__(
+        self, model: Model, target: Target, limits: Limits, *, reuse_memory: bool = True, chooser: Chooser | None = None
+    ) -> None:
+        self.model, self.target, self.limits, self.chooser = model, target, limits, chooser
+        self.planner = Planner(target, reuse_memory)
+        self._constants = Constants()
+
+    def compile(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str],
+        runner: Runner | None = None,
+        shapes_vary: bool = False,
+        *,
+        all_on_device: bool = False,
+    ) -> Compiled:
+        """Only the shapes and types of `feeds` matter. `outputs` may name any values of the graph.
+
+        `runner` runs each segment as it is planned. Without one, a model that needs a run-time value on the host
+        raises `NeedsRunError`. `all_on_device` stores even the outputs that the host has anyway.
+        """
+        # Planning makes many objects and few cycles, and a full collection in the middle can double its time.
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            recorder = self._recorder(runner, shapes_vary)
+            if runner is not None:
+                self.planner.programs.begin_trace()
+            values = self._trace(recorder, feeds, outputs)
+            segment, results = recorder.finish(values, all_on_device)
+            return Compiled(segment, values, results)
+        finally:
+            if collects:
+                gc.enable()
+
+    def trace(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
+        """The first half of `compile`, for what needs the graph's tensors and no plan."""
+        return self._trace(self._recorder(None, False), feeds, outputs)
+
+    def _recorder(self, runner: Runner | None, shapes_vary: bool) -> Recorder:
+        return Recorder(
+            target=self.target,
+            tensor_elements=self.limits.tensor_elements,
+            host_bytes=self.limits.host_bytes,
+            loop_trips=self.limits.loop_trips,
+            shapes_vary=shapes_vary,
+            planner=self.planner,
+            runner=runner,
+            chooser=self.chooser,
+        )
+
+    def _trace(self, recorder: Recorder, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
+        invalid = ModelError if self._is_static else InputError
+        tracer = Tracer(self.model, self._constants, recorder, self.limits, invalid)
+        recorder.live_values = tracer.live_values
+        try:
+            with recorder.active():
+                return tracer.run({name: stand_in(name, value) for name, value in feeds.items()}, outputs)
+        finally:
+            recorder.live_values = list  # no cycle, so the trace is freed at once
+
+    @property
+    def _is_static(self) -> bool:
+        """Whether feeds have no say in any shape."""
+        types = [info.type for info in self.model.graph.inputs if info.name not in self.model.graph.initializers]
+        return all(
+            each.dtype is not None and each.dtype.kind == "f" and each.shape is not None
+            and all(isinstance(size, int) for size in each.shape)
+            for each in types
+        )  # fmt: skip
