@@ -64,7 +64,7 @@ def test_older_opengl(version, glsl, header):
     [
         ({"__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent.json"}, ""),
         ({"MESA_GL_VERSION_OVERRIDE": "3.1"}, ""),
-        ({}, "from texelrt.device import current; current.EGL_LIBRARY = 'libAbsent.so.1'"),
+        ({}, "from texelrt.device.opengl import current; current.EGL_LIBRARY = 'libAbsent.so.1'"),
     ],
     ids=["no driver", "an old driver", "no loader"],
 )
