@@ -1,22 +1,18 @@
 """Which kernel, with which parameters, computes a product on the compute path.
 
-The default is the candidate with the least estimated time. The estimate knows the product's sizes and the number of
-processors, and nothing about any model. Its costs, in cycles, were fitted to 2,400 timings on an H200 and an H100.
+The default is the candidate with the least time by the estimate in costs.py.
 """
 
 from __future__ import annotations
 
 from functools import lru_cache
-from math import hypot
-from typing import NamedTuple
 
-from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, kernel_result
 from texelrt.glsl.ir.tracing import current
-from texelrt.glsl.kernels.compute import winograd
+from texelrt.glsl.kernels.compute import costs, winograd
 from texelrt.glsl.kernels.compute.arithmetic import staged
 from texelrt.glsl.kernels.compute.gemm import Gemm
-from texelrt.glsl.kernels.compute.gemm_blocking import Blocking, KernelWork
+from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
 from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.target import Target
@@ -66,50 +62,20 @@ _PAIRED_STRIPS = (
 # A software renderer pays dearly for barriers, and for compiling long loops.
 _SOFTWARE_BLOCKINGS = (Blocking(1, 1, 1, 16, 1), Blocking(4, 1, 8, 2, 1))
 
-_REGISTERS = _SHARED_BYTES = 65536  # of one processor
-
-
-class _Costs(NamedTuple):
-    multiply_add: float
-    read: float
-    load: float
-    result: float
-    round_latency: float
-    start_latency: float
-    exposed: float  # the part of a lone work group's work that nothing overlaps
-
-
-_DIRECT = _Costs(2.1, 2.3, 3.6, 12, 550, 0, 0.16)
-_SHARED = _Costs(1.04, 3.6, 44, 83, 0, 750, 0.88)
-_WINOGRAD = _Costs(1.2, 2.8, 53, 170, 220, 3100, 0.93)
-_HALF_WINOGRAD = _Costs(1.6, 1, 39, 100, 520, 2000, 1.5)
-
-
-def _cycles(work: KernelWork, costs: _Costs, target: Target) -> float:
-    """The time to issue every instruction, and the time spent waiting with too little to overlap, blended."""
-    rate = 0.55 if target.computes_half and costs is not _DIRECT else 1
-    each_round = rate * costs.multiply_add * work.multiply_adds + costs.read * work.reads + costs.load * work.loads
-    each = work.rounds * each_round + costs.result * work.results
-    resident = max(1, min(_REGISTERS // (work.registers * work.invocations), _SHARED_BYTES // max(work.shared, 2048)))
-    groups = ceil_div(work.groups, target.processors)
-    alone = work.rounds * costs.round_latency + costs.start_latency + costs.exposed * each
-    return hypot(groups * work.invocations / 128 * each, ceil_div(groups, resident) * alone)
-
 
 @lru_cache(maxsize=1024)
 def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Blocking | Strips, ...]:
     """Those that fit the device, the most promising first."""
-    sizes, estimates = product.sizes, dict[Blocking | Strips, float]()
+    sizes, fitting = product.sizes, list[Blocking | Strips]()
     for blocking in (*(_IMAGE_BLOCKINGS if sizes.rows_adjacent else _MATRIX_BLOCKINGS), *_SHARED_BLOCKINGS):
         if blocking.shared_bytes <= target.shared_bytes:
-            estimates[blocking] = _cycles(blocking.work(sizes), _SHARED if blocking.depth else _DIRECT, target)
+            fitting.append(blocking)
     if isinstance(product, ConvProduct) and constant_b and winograd.applies(product):
         offered = _STRIPS + (_HALF_STRIPS if target.half else _SINGLE_STRIPS) + _PAIRED_STRIPS * target.computes_half
         for strips in (each.suited_to(product) for each in offered):
             if strips.shared_bytes(target.computes_half) <= target.shared_bytes:
-                costs = _HALF_WINOGRAD if target.computes_half else _WINOGRAD
-                estimates[strips] = _cycles(strips.work(product, target.computes_half), costs, target)
-    ranked = sorted(estimates, key=estimates.__getitem__)
+                fitting.append(strips)
+    ranked = sorted(dict.fromkeys(fitting), key=lambda each: costs.cycles(costs.job(each, product, target)))
     return (_SOFTWARE_BLOCKINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 
 
