@@ -53,6 +53,15 @@ def _mask_as_bias(mask: Tensor, batch: int, length: int, total: int, hidden: flo
     return compute((batch, 1, length if mask.rank == 3 else 1, total), np.float32, element)
 
 
+def _causal_bias(length: int, past: int, total: int) -> Tensor:
+    """onnxruntime's causal mask, which unlike the standard's hides no key from the last query."""
+
+    def element(query: Expr, key: Expr) -> Expr:
+        return select((key <= query + past) | query.eq(length - 1), 0.0, -inf)
+
+    return compute((length, total), np.float32, element)
+
+
 def _attend(
     heads: list[Tensor],
     past: list[Tensor | None],
@@ -64,10 +73,13 @@ def _attend(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, the keys and values so far, and the scores."""
     (q, k, v), (past_key, past_value) = heads, past
+    length, total = q.shape[2], k.shape[2] + (0 if past_key is None else past_key.shape[2])
     if mask is not None:
-        total = k.shape[2] + (0 if past_key is None else past_key.shape[2])
-        padding = _mask_as_bias(mask, q.shape[0], q.shape[2], total, hidden)
+        padding = _mask_as_bias(mask, q.shape[0], length, total, hidden)
         bias = padding if bias is None else padding + bias
+    if causal and length < k.shape[2]:
+        order, causal = _causal_bias(length, total - k.shape[2], total), 0
+        bias = order if bias is None else order + bias
     y, keys, values, scores = attention(
         q, k, v, bias, past_key, past_value, is_causal=causal, qk_matmul_output_mode=2, scale=scale or None
     )
@@ -180,6 +192,11 @@ def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved
     return compute(x.shape, x.dtype, element)
 
 
+def _counting_from_first(positions: Tensor, length: int) -> Tensor:
+    start = positions[(0,) * positions.rank]
+    return compute((1, length), positions.dtype, lambda _, at: start + at)
+
+
 @operator("RotaryEmbedding", domain=MICROSOFT, refuses=_refusing("is_packed_batching"))
 def rotary_embedding(
     x: Tensor,
@@ -195,8 +212,7 @@ def rotary_embedding(
 ) -> Tensor:
     heads = x if x.rank == 4 else in_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
     if positions.size == 1:  # where the sequence starts
-        start = positions[(0,) * positions.rank]
-        positions = compute((1, heads.shape[2]), positions.dtype, lambda _, at: start + at)
+        positions = _counting_from_first(positions, heads.shape[2])
     y = _rotated(heads, positions, cos, sin, interleaved, rotary_embedding_dim)
     return y if x.rank == 4 else joined_heads(y)
 
@@ -259,7 +275,11 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
-        positions = positions or compute((batch, length), np.int32, lambda n, at: at + start(n))
+        if positions is None:
+            positions = compute((batch, length), np.int32, lambda n, at: at + start(n))
+        elif total == length:  # on a first prompt, every sequence counts from the first element
+            require(positions.size, "position_ids is empty")
+            positions = _counting_from_first(positions, length)
         q, k = (_rotated(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
     if bias is not None:
         scores = (batch, num_heads, length, total)

@@ -13,6 +13,7 @@ from texelrt.ops.fused import embed_layer_normalization
 from texelrt.ops.quantize import dequantize_linear, quantize_linear
 from texelrt.ops.registry import MICROSOFT, Ints, operator
 from texelrt.ops.softmax import softmax
+from texelrt.ops.windows import sliding_window
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -110,13 +111,18 @@ def average_pool(
     strides: Ints | None = None,
 ) -> Tensor:
     def pool(image: Tensor) -> Tensor:
+        sizes = image.shape[2:]
+        window, _ = sliding_window(
+            sizes, kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides, ceil_mode=ceil_mode
+        )
+        # What ceil_mode adds counts as padding here, unlike in AveragePool, so the pads reach the last window's end.
+        ends = [(count - 1) * stride + taps for count, stride, taps in zip(window.output, window.strides, kernel_shape)]
+        after = [max(0, end - before - size) for end, before, size in zip(ends, window.before, sizes)]
         return pooling.average_pool(
             image,
             kernel_shape=kernel_shape,
-            auto_pad=auto_pad,
-            ceil_mode=ceil_mode,
             count_include_pad=count_include_pad,
-            pads=pads,
+            pads=(*window.before, *after),
             strides=strides,
         )
 

@@ -190,6 +190,7 @@ def _filled_outside(x: Tensor, stretch: _Stretch, coordinates: Tensor, fill: flo
 
 
 def _narrowed(x: Tensor, like: Tensor) -> Tensor:
+    """Integers round, as in the specification's reference. onnxruntime truncates them."""
     if is_float(like.dtype) or x.dtype == like.dtype:
         return retyped(x, like.dtype)
     lo, hi = integer_range(like.dtype)

@@ -77,6 +77,30 @@ def test_matches_onnxruntime(op_type, inputs, node):
     check_model(*node_model(op_type, inputs, **{"domain": "com.microsoft", **node}), paths=BACKENDS)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 4), (3, 5), (3, 2)])
+@pytest.mark.parametrize("extras", ["none", "past", "masks"])
+def test_causal_attention_with_unequal_queries_and_keys(queries, keys, extras):
+    masks = [np.arange(2 * keys, dtype=i32).reshape(2, keys) % 3 - 1, normal(1, 2, queries, keys)]
+    masks[0][:, 0] = 1
+    rest = {"none": [], "past": [None, None, None, *PAST], "masks": [None, masks[0].clip(0), masks[1]]}[extras]
+    inputs = [normal(2, queries, 8), normal(2, keys, 8, seed=1), normal(2, keys, 8, seed=2), *rest]
+    node = {"domain": "com.microsoft", "unidirectional": 1, "outputs": 3, **HEADS}
+    check_model(*node_model("MultiHeadAttention", inputs, **node), paths=BACKENDS)
+
+
+@pytest.mark.parametrize(
+    ("positions", "past"), [([[4, 1, 2], [7, 0, 3]], 0), ([[3], [5]], 0), ([[4], [1]], 2), ([[4, 1]], 2)]
+)
+def test_position_ids_give_only_the_start_of_a_first_prompt(positions, past):
+    batch, length = np.shape(positions)
+    new = [normal(batch, length, width, seed=seed) for seed, width in enumerate((32, 16, 16))]
+    old = [normal(batch, 1, past, 16, seed=seed) if past else None for seed in (0, 1)]
+    lengths = [np.full(batch, past + length - 1, i32), i32(past + length)]
+    inputs = [*new, *old, *lengths, *WIDE_CACHES, np.array(positions)]
+    node = {"domain": "com.microsoft", "do_rotary": 1, **GROUPED}
+    check_model(*node_model("GroupQueryAttention", inputs, **node), paths=BACKENDS)
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attributes"),
     [("FusedConv", IMAGE, {"activation": "Mystery"}), ("Attention", PROJECTION, {**HEADS, "do_rotary": 1})],

@@ -215,6 +215,23 @@ def test_onnxruntime_operators(op_type, inputs, attributes):
     check_model(model, feeds, paths=BACKENDS)
 
 
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((1, 2, 4), {"kernel_shape": [3], "strides": [2]}),
+        ((1, 2, 4, 6), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 0]}),
+        ((1, 4, 6, 2), {"kernel_shape": [3, 3], "strides": [2, 2], "channels_last": 1}),
+        ((1, 2, 4, 5), {"kernel_shape": [3, 3], "strides": [2, 3], "auto_pad": "SAME_LOWER"}),
+        ((1, 1, 4, 4, 4), {"kernel_shape": [3, 3, 3], "strides": [2, 2, 2]}),
+    ],
+)
+def test_qlinear_average_pool_past_its_padding(shape, window, count_include_pad):
+    inputs = [integers(u8, *shape), f32(0.1), u8(9), f32(0.1037), u8(20)]
+    node = {"ceil_mode": 1, "count_include_pad": count_include_pad, **window, **MICROSOFT}
+    check_model(*node_model("QLinearAveragePool", inputs, **node), paths=BACKENDS)
+
+
 def test_qlinear_matmul_with_a_scale_for_each_column():
     check_node("QLinearMatMul", [*A, *B, f32(0.2), u8(128)])
 

@@ -71,9 +71,11 @@ def test_keeping_the_aspect_ratio(policy):
     check_node("Resize", inputs, axes=[3, 2], keep_aspect_ratio_policy=policy, mode="linear")
 
 
-def test_integers_round_and_saturate():
-    x = np.uint8([[0, 255, 255, 0, 0, 90]])
-    check_against_the_specification([x, None, np.float32([1, 2])], mode="cubic")
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_integers_round_and_saturate(mode, dtype):
+    x = np.uint8([[0, 255, 255, 0, 0, 90]]).view(dtype)
+    check_against_the_specification([x, None, np.float32([1, 2])], mode=mode)
 
 
 @pytest.mark.parametrize(("mode", "scales"), [("nearest", [1, 1, 0.6, 2.5]), ("linear", [1, 1, 2, 1.5])])
