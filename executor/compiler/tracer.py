@@ -145,9 +145,14 @@ class Tracer:
         inputs = [frame.lookup(name) for name in node.inputs]
         if any(isinstance(value, AttributeReference) for value in node.attributes.values()):
             node = replace(node, attributes=_resolved(node.attributes, frame.attributes))
-        check_input_types(node, [value.dtype if isinstance(value, Tensor) else None for value in inputs])
         operator = find(node.domain, node.op_type, node.opset)
+
+        def failure(kind: type[TexelError], message: str) -> TexelError:
+            shapes = f"; its inputs are {', '.join(map(_shape_text, inputs))}" if inputs else ""
+            return error_at(label, kind, message + shapes)
+
         try:
+            check_input_types(node, [value.dtype if isinstance(value, Tensor) else None for value in inputs])
             reason = why_unsupported(node, self.model) if frame.label else None
             if reason is not None:
                 raise UnsupportedError(reason)
@@ -159,14 +164,14 @@ class Tracer:
         except TexelError as error:
             if has_origin(error):
                 raise
-            raise error_at(label, type(error), str(error)) from error.__cause__
+            raise failure(type(error), str(error)) from error.__cause__
         except ValueError as error:
-            raise error_at(label, self.invalid, str(error)) from error
+            raise failure(self.invalid, str(error)) from error
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError) as error:
-            raise error_at(label, self.invalid, f"its inputs or attributes are invalid ({error})") from error
+            raise failure(self.invalid, f"its inputs or attributes are invalid ({error})") from error
         except (MemoryError, RecursionError) as error:
             lacking = "memory" if isinstance(error, MemoryError) else "stack"
-            raise error_at(label, LimitError, f"the host has not enough {lacking} for it") from error
+            raise failure(LimitError, f"the host has not enough {lacking} for it") from error
         return results
 
     def _call(self, operator: Operator, node: Node, inputs: list[Value], frame: _Frame) -> Sequence[Value]:
@@ -219,6 +224,12 @@ def _resolved(attributes: Mapping[str, Any], of_caller: Mapping[str, Any]) -> di
         for name, value in attributes.items()
         if not isinstance(value, AttributeReference) or value.name in of_caller
     }
+
+
+def _shape_text(value: Value) -> str:
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}"
+    return "none" if value is None else f"[{', '.join(map(str, value.shape))}]"
 
 
 def _as_host_input(array: Array, form: HostForm) -> Any:

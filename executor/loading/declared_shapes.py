@@ -7,12 +7,9 @@ from collections.abc import Mapping
 from texelrt.glsl.errors import InputError
 from texelrt.loading.graph import Dimension, ValueType
 
-# Exporters write these for "any size", so two of them need not agree.
-_PLACEHOLDER_DIMENSIONS = frozenset({"?", "*", "-1", "none", "unk", "unknown", "dyn", "dynamic"})
-
 
 def check_shapes(types: Mapping[str, ValueType], shapes: Mapping[str, tuple[int, ...]]) -> None:
-    bound: dict[str, tuple[int, str, int]] = {}
+    """Dimensions of one name need not agree, since exporters give one name to unrelated sizes."""
     for name, declared_type in types.items():
         declared = (declared_type.element or declared_type).shape
         if declared is None or name not in shapes:
@@ -21,14 +18,6 @@ def check_shapes(types: Mapping[str, ValueType], shapes: Mapping[str, tuple[int,
         if declared == () and shape == (1,):  # onnxruntime allows it, and its clients rely on that
             continue
         _check_fixed_sizes(name, shape, declared)
-        for axis, (size, symbol) in enumerate(zip(shape, declared)):
-            if isinstance(symbol, str) and symbol.lower() not in _PLACEHOLDER_DIMENSIONS:
-                first_size, first_name, first_axis = bound.setdefault(symbol, (size, name, axis))
-                if size != first_size:
-                    raise InputError(
-                        f"the dimension {symbol!r} is {first_size} in input {first_name!r} (axis {first_axis}), "
-                        f"but {size} in input {name!r} (axis {axis})"
-                    )
 
 
 def _check_fixed_sizes(name: str, shape: tuple[int, ...], declared: tuple[Dimension, ...]) -> None:

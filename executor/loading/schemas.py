@@ -58,7 +58,7 @@ def check_input_types(node: Node, dtypes: Sequence[np.dtype[Any] | None]) -> Non
     """Raises `ModelError` if the types break the schema's constraints. None is an omitted input, or not a tensor."""
     fault = _type_fault(node.op_type, node.domain, node.opset, *dtypes)
     if fault is not None:
-        raise ModelError(f"{node.label}: {fault}")
+        raise ModelError(fault)
 
 
 def _schema(operator: _Operator) -> Any:

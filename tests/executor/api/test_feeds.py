@@ -37,13 +37,12 @@ def test_an_ordinary_array_is_not_copied():
         ({"x": np.zeros((2, 3))}, "'x' is float64, but the model takes float32"),
         ({"x": zeros(3)}, "'x'.*rank must be 2"),
         ({"x": zeros(2, 4)}, "'x'.*axis 1 must be 3"),
-        ({"b": zeros(5)}, "'N' is 2 in input 'x'.*5 in input 'b'"),
         ({"x": None}, "'x' must be an array"),
         ({"x": [[1, 2, 3], [1]]}, "'x' is not a rectangular"),
         ({"b": ["1", "2"]}, "'b' holds values that are not"),
         ({"b": [1, None]}, "'b' holds values that are not"),
         ({"b": FakeDeviceValue((2,), np.int32)}, "'b' is int32"),
-        ({"b": FakeDeviceValue((3,), np.float32)}, "3 in input 'b'"),
+        ({"x": FakeDeviceValue((2, 4), np.float32)}, "'x'.*axis 1 must be 3"),
     ],
 )
 def test_a_bad_feed_is_refused_every_time_and_a_good_one_still_passes(change, message):
@@ -65,8 +64,9 @@ def test_the_feed_must_be_a_mapping():
         checker("float[1] x").prepare([zeros(1)])
 
 
-def test_placeholder_dimensions_need_not_agree():
-    assert checker('float["?", "?"] x').prepare({"x": zeros(2, 5)})["x"].shape == (2, 5)
+@pytest.mark.parametrize("name", ["?", "N"])
+def test_dimensions_of_one_name_need_not_agree(name):
+    assert checker(f'float["{name}", "{name}"] x').prepare({"x": zeros(2, 5)})["x"].shape == (2, 5)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_operators_without_a_body():
 @pytest.mark.parametrize(
     ("op_type", "allowed", "refused", "message"),
     [
-        ("Sqrt", [FLOAT], [INT64], r"Sqrt node 'n': input 0 \(X\) is tensor\(int64\)"),
+        ("Sqrt", [FLOAT], [INT64], r"input 0 \(X\) is tensor\(int64\)"),
         ("Add", [INT64, INT64], [FLOAT, INT64], "inputs 0 and 1 must have the same type"),
         ("Concat", [FLOAT] * 3, [FLOAT, FLOAT, BOOL], "inputs 0 and 2"),
         ("Clip", [FLOAT, None, FLOAT], [FLOAT, None, INT64], "inputs 0 and 2"),

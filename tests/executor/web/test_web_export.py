@@ -76,7 +76,7 @@ def test_free_sizes_follow_from_other_inputs_and_the_batch_is_one(tmp_path):
         ({"shapes": {"d": [1]}}, "a shape is given for 'd'"),
         ({"shapes": {"a": [1, -2]}}, "whole numbers"),
         ({"shapes": [1, 2]}, "shapes must map"),
-        ({"shapes": {"a": [1, 2], "b": [1, 3], "c": [1]}}, "the dimension 'length' is 2"),
+        ({"shapes": {"a": [1, 2], "b": [1, 3], "c": [1]}}, r"node 'y'.*its inputs are \[1, 2\], \[1, 3\]"),
         ({"shapes": {"a": [1, 2], "c": [1, 1]}}, "the rank must be 1"),
         ({"shapes": {"a": [10**7, 10**7], "c": [1]}}, "tensor_elements"),
         ({"limits": texelrt.Limits(device_bytes=8)}, "device_bytes allows 8"),
