@@ -11,6 +11,7 @@ from typing import Any
 from texelrt.api.session import InferenceSession
 from texelrt.compiler.plan import Step
 from texelrt.compiler.tuning_file import Chooser, Setting
+from texelrt.glsl.target import Target
 from texelrt.loading.graph import Graph
 
 Feeds = Mapping[str, Any]
@@ -28,8 +29,12 @@ class TimedSession(InferenceSession):
         return self._model.graph
 
     @property
+    def target(self) -> Target:
+        return self._open_runtime().compiler.target
+
+    @property
     def setting(self) -> Setting:
-        return Setting.of(self.device.name, self._open_runtime().compiler.target)
+        return Setting.of(self.device.name, self.target)
 
     def describe(self, feeds: Feeds) -> dict[str, Any]:
         """The conditions of a measurement, for a report."""

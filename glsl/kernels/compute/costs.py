@@ -1,7 +1,7 @@
 """An estimate of the time that a kernel takes on the compute path, in a processor's cycles.
 
 It knows a product's sizes and the number of processors, and nothing about any model. Its costs were fitted to 2,400
-timings on an H200 and an H100.
+timings on an H200 and an H100; `python -m benchmarks.fit_costs` measures and fits them again.
 """
 
 from __future__ import annotations

@@ -4,17 +4,16 @@ import importlib
 import json
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+
+from benchmarks import run as command
 
 
 @pytest.fixture
 def run_beside_reference(monkeypatch, tmp_path):
     """Benchmarks the MLP on a peer made of onnxruntime and a `wrap` round its runner, then on onnxruntime itself."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[1])
-    command = importlib.import_module("benchmarks.run")
 
     def run(wrap=lambda runner: runner, describe=lambda: "a stand-in"):
         @contextmanager
