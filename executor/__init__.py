@@ -1,6 +1,8 @@
 """Run ONNX models on any GPU with nothing but its graphics driver."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -98,3 +100,16 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+class _FormerModule(ModuleType):
+    """Where pickles of release 0.1.0 look for a public name, or for a part of a loaded model."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # tools probe every module for such names, and must not set off an import
+            raise AttributeError(name)
+        return getattr(import_module(f"texelrt.{_MODULE_OF.get(name, 'loading.graph')}"), name)
+
+
+for _former in ("denoiser", "device.device", "graph", "io_binding", "options", "session"):
+    sys.modules[f"texelrt.{_former}"] = _FormerModule(f"texelrt.{_former}")
