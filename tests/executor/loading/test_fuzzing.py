@@ -17,6 +17,8 @@ from tza_files import tza_bytes
 from texelrt import TexelError
 from texelrt.cli.float_pictures import parse_pfm, write_pfm
 from texelrt.compiler import tuning_file
+from texelrt.glsl.kernels.fragment.mipmap import Mipmap
+from texelrt.glsl.kernels.fragment.tile import Tile
 from texelrt.glsl.target import Target
 from texelrt.models import tza
 
@@ -95,11 +97,19 @@ def test_mutated_tuning_files(count, tmp_path, monkeypatch):
     monkeypatch.setenv("TEXELRT_TUNING_FILE", str(path))
     monkeypatch.setattr("logging.Logger.warning", lambda *_: None)  # or pytest would keep each one
 
+    problem, stored, chosen = "matmul 1x1x64x24", Mipmap(levels=2), Counter()
+
     def read(data):
         path.write_bytes(data)
         tuning_file._read_or_warn.cache_clear()
         choose = tuning_file.stored_chooser("Example GPU", Target())
-        assert choose is None or choose("matmul 1x1x64x24", lambda: ["a"], "default") == "default"
+        if choose is not None:
+            # The file gives the tile for fp16, which is not this target's precision.
+            choice = choose(problem, lambda: [Tile(rows=1, texels=1, split=4), stored], "default")
+            entries = [each for each in json.loads(data)["entries"] if each["precision"] == "fp32"]
+            assert choice == (stored if entries[-1]["choices"].get(problem) == repr(stored) else "default")
+            chosen[choice] += 1
         return choose
 
     fuzz(read, (Path(__file__).parents[1] / "tuning" / "format1.json").read_bytes(), count)
+    assert chosen[stored] and chosen["default"]
