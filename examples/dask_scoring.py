@@ -1,6 +1,6 @@
 """Scores Fashion-MNIST images on Dask workers, each of which reopens one pickled session on its own device.
 
-    pip install 'texelrt[dask]'
+    pip install ".[dask]"    # in a clone
     python examples/dask_scoring.py [--workers N | --scheduler ADDRESS]
 
 On a machine with several GPUs, start one worker for each: TEXELRT_DEVICE=1 dask worker ADDRESS --nworkers 1

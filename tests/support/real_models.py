@@ -114,7 +114,7 @@ def _in_package(package, relative_path):
     # Found without importing the package, which would import PyTorch or OpenCV.
     spec = importlib.util.find_spec(package)
     if spec is None:
-        raise ModuleNotFoundError(f"{package} is not installed; it comes with texelrt[large]", name=package)
+        raise ModuleNotFoundError(f'{package} is not installed; run pip install ".[large]" in a clone', name=package)
     return Path(spec.origin).parent / relative_path
 
 
