@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from ctypes import byref, c_char_p, c_int, create_string_buffer
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,8 @@ def in_dialect(source: str, device: OpenGLDevice) -> str:
     context = device.context
     if context.version_code >= 430 or "GL_ARB_ES3_compatibility" in context.extensions:
         return source
+    # GLSL 3.30 forbids a precision statement for a sampler, and gives the others no meaning.
+    source = re.sub(r"^precision \w+ \w+;\n", "", source, flags=re.MULTILINE)
     return source.replace(FRAGMENT_VERSION, "#version 330 core\n", 1)
 
 
