@@ -34,6 +34,7 @@ class OpenGLDevice(Device):
         self._process = os.getpid()
         self._garbage: list[Callable[[], None]] = []
         name = context.info["GL_RENDERER"]
+        self.gl.take_error()  # `context.info` asks for limits that OpenGL 3.3 lacks
         software = any(word in name.lower() for word in _SOFTWARE_NAMES)
         self.info = DeviceInfo(
             index, name, context.info["GL_VENDOR"], context.info["GL_VERSION"], software, context.version_code >= 430
