@@ -87,6 +87,7 @@ def main(argv: list[str] | None = None) -> None:
     context, binding = contexts.create(0)  # it stands for an application's
     settings = {"hdr": True, "context": context, "precision": arguments.precision}
     try:
+        binding.enter()
         with Denoiser(weights, hdr=True, context=context) as reference:
             report: dict[str, Any] = {"device": reference.device.name, "backend": reference.backend, **vars(arguments)}
             if arguments.only != "large":

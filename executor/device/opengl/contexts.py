@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import moderngl
 
-from texelrt.device.opengl import current
+from texelrt.device.opengl import cgl, current, egl, wgl
 from texelrt.device.opengl.state import HostState, Needs
 from texelrt.glsl.errors import DeviceError
-
-_VERSIONS = (460, 450, 430, 410, 330)
-_NO_SUCH_DEVICE = "requested device index"
 
 INSTALL_ADVICE = (
     "Install the GPU's graphics driver. On Debian or Ubuntu, `apt-get install libegl1 libgl1-mesa-dri` adds the EGL "
@@ -40,27 +38,28 @@ class Binding(ABC):
         """A program is about to be compiled. In a private context there is nothing to protect from it."""
 
 
-class EglBinding(Binding):
-    """moderngl's own `with context:` unbinds on leaving, and does not restore what was current."""
+class PrivateBinding(Binding):
+    """moderngl's `with context:` will not do: it hides a failure, and on EGL does not restore what was current."""
 
-    def __init__(self, previous: current.Current | None) -> None:
-        own = current.on_egl()
-        assert own is not None
-        self._own, self._previous, self._inside = own, previous, True
+    def __init__(self, own: current.Current) -> None:
+        self._own, self._inside = own, False
+        self._previous: current.Current | None = None
+        self._find_previous: Callable[[], current.Current | None]
+        self._find_previous = current.on_any if current.has_native_contexts() else current.on_egl
 
     def enter(self) -> None:
-        self._previous = current.on_egl()
+        self._previous = self._find_previous()
         self._inside = True
         if self._own.bind():
             return
         # EGL refuses while a GLX context is current, so only then is it worth looking for one.
-        window = current.on_glx()
+        window = current.on_any()
         if window is not None:
             self._previous = window
             window.unbind()
             if self._own.bind():
                 return
-        raise DeviceError("texelrt's OpenGL context could not be made current")
+        raise DeviceError("texelrt's OpenGL context could not be made current; it may have been lost")
 
     def leave(self) -> None:
         if self._inside:
@@ -68,22 +67,6 @@ class EglBinding(Binding):
             if self._previous is not None:
                 self._previous.bind()
             self._inside = False
-
-
-class NativeBinding(Binding):
-    """WGL and CGL, where moderngl does restore."""
-
-    def __init__(self, context: moderngl.Context) -> None:
-        self._context, self._inside = context.mglo, True
-
-    def enter(self) -> None:
-        self._inside = True
-        self._context.__enter__()
-
-    def leave(self) -> None:
-        if self._inside:
-            self._inside = False
-            self._context.__exit__(None, None, None)
 
 
 class BorrowedBinding(Binding):
@@ -129,7 +112,7 @@ def _handle_of(context: moderngl.Context) -> int | None:
             return current.handle()
     with _set_aside():
         context.mglo.__enter__()
-        own = current.on_egl() or current.on_glx()
+        own = current.on_any()
         if own is None:
             return None
         own.unbind()
@@ -138,7 +121,7 @@ def _handle_of(context: moderngl.Context) -> int | None:
 
 @contextmanager
 def _set_aside() -> Iterator[None]:
-    previous = current.on_egl() or current.on_glx()
+    previous = current.on_any()
     if previous is not None:
         previous.unbind()
     try:
@@ -159,38 +142,19 @@ def _keeping_default_context() -> Iterator[None]:
         store.default_context = default
 
 
-def _newest_context(settings: dict[str, Any]) -> moderngl.Context:
-    """Some drivers give exactly the version that is asked for."""
-    for version in _VERSIONS[:-1]:
-        try:
-            return moderngl.create_context(version, standalone=True, **settings)
-        except Exception as error:  # glcontext raises nothing more specific
-            if _NO_SUCH_DEVICE in str(error):
-                raise
-    return moderngl.create_context(_VERSIONS[-1], standalone=True, **settings)
+def device_count() -> int:
+    """Raises `DeviceError` where the platform cannot tell."""
+    return 1 if current.has_native_contexts() else len(egl.devices())
 
 
 def create(position: int) -> tuple[moderngl.Context, Binding]:
-    """A context on the platform's device at `position`. It is current until the binding's `leave()`.
+    """A context on the platform's device at `position`. It is not current until the binding's `enter()`.
 
-    Raises IndexError past the last device, and whatever the driver raises for one that does not open.
+    Raises whatever the driver raises for a device that does not open.
     """
-    with _keeping_default_context():
+    with _keeping_default_context(), _set_aside():
         if current.has_native_contexts():
-            if position:
-                raise IndexError(position)
-            context = _newest_context({})
-            return context, NativeBinding(context)
-        previous = current.on_egl() or current.on_glx()
-        if previous is not None:
-            previous.unbind()
-        settings: dict[str, Any] = {"backend": "egl", "libgl": current.EGL_LIBRARY, "libegl": current.EGL_LIBRARY}
-        try:
-            context = _newest_context({**settings, "device_index": position})
-        except Exception as error:
-            if previous is not None:
-                previous.bind()
-            if _NO_SUCH_DEVICE in str(error):
-                raise IndexError(position) from None
-            raise
-        return context, EglBinding(previous)
+            context, own = wgl.create() if sys.platform == "win32" else cgl.create()
+        else:
+            context, own = egl.create(position)
+    return context, PrivateBinding(own)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from ctypes import CFUNCTYPE, byref, c_int, c_uint, c_void_p
+from ctypes import c_int, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
 EGL_LIBRARY = "libEGL.so.1"
-_EGL_DRAW, _EGL_READ, _EGL_PLATFORM_DEVICE = 0x3059, 0x305A, 0x313F
+_EGL_DRAW, _EGL_READ = 0x3059, 0x305A
 
 
-class Current(NamedTuple):
+class OnDisplay(NamedTuple):
     """An EGL or GLX context with its surfaces. Both window systems make one current from the same four arguments."""
 
     make_current: Any
@@ -29,15 +29,39 @@ class Current(NamedTuple):
         self.make_current(self.display, None, None, None)
 
 
-def _declare(library: Any, getters: str, make_current: str) -> Any:
+class OnWgl(NamedTuple):
+    device_context: int
+    context: int
+
+    def bind(self) -> bool:
+        return bool(wgl_library().wglMakeCurrent(self.device_context, self.context))
+
+    def unbind(self) -> None:
+        wgl_library().wglMakeCurrent(None, None)
+
+
+class OnCgl(NamedTuple):
+    context: int
+
+    def bind(self) -> bool:
+        return not cgl_library().CGLSetCurrentContext(self.context)  # it returns an error code
+
+    def unbind(self) -> None:
+        cgl_library().CGLSetCurrentContext(None)
+
+
+Current = OnDisplay | OnWgl | OnCgl
+
+
+def _declare(library: Any, getters: str, make_current: str, arguments: int = 4) -> Any:
     for name in getters.split():
         getattr(library, name).restype = c_void_p
-    getattr(library, make_current).argtypes = [c_void_p] * 4
+    getattr(library, make_current).argtypes = [c_void_p] * arguments
     return library
 
 
 @cache
-def _egl() -> Any:
+def egl_library() -> Any:
     """None on a machine without EGL, where an application may still have a GLX context."""
     try:
         egl = ctypes.CDLL(EGL_LIBRARY)
@@ -58,30 +82,30 @@ def _loaded_glx() -> Any:
     return _declare(glx, getters, "glXMakeContextCurrent")
 
 
-def start_egl_driver() -> None:
-    """The slow part of opening the first device. Unlike moderngl, ctypes lets other threads run meanwhile."""
-    egl = _egl()
-    if egl is None:
-        return
-    egl.eglGetProcAddress.restype = c_void_p
-    query, display_of = map(egl.eglGetProcAddress, (b"eglQueryDevicesEXT", b"eglGetPlatformDisplayEXT"))
-    device, count = c_void_p(), c_int()
-    if query and display_of and CFUNCTYPE(c_uint, c_int, c_void_p, c_void_p)(query)(1, byref(device), byref(count)):
-        get_display = CFUNCTYPE(c_void_p, c_uint, c_void_p, c_void_p)(display_of)
-        if count.value and (display := get_display(_EGL_PLATFORM_DEVICE, device, None)):
-            egl.eglInitialize(c_void_p(display), None, None)
+@cache
+def wgl_library() -> Any:
+    """The one that glcontext loads, since each copy of the library knows only its own contexts."""
+    name = os.environ.get("GLCONTEXT_WIN_LIBGL") or "opengl32.dll"
+    library = ctypes.WinDLL(name)  # type: ignore[attr-defined, unused-ignore]
+    return _declare(library, "wglGetCurrentContext wglGetCurrentDC", "wglMakeCurrent", 2)
 
 
-def on_egl() -> Current | None:
-    egl = _egl()
+@cache
+def cgl_library() -> Any:
+    library = ctypes.CDLL("/System/Library/Frameworks/OpenGL.framework/OpenGL")
+    return _declare(library, "CGLGetCurrentContext", "CGLSetCurrentContext", 1)
+
+
+def on_egl() -> OnDisplay | None:
+    egl = egl_library()
     context = egl and egl.eglGetCurrentContext()
     if not context:
         return None
     surfaces = egl.eglGetCurrentSurface(_EGL_DRAW), egl.eglGetCurrentSurface(_EGL_READ)
-    return Current(egl.eglMakeCurrent, egl.eglGetCurrentDisplay(), *surfaces, context)
+    return OnDisplay(egl.eglMakeCurrent, egl.eglGetCurrentDisplay(), *surfaces, context)
 
 
-def on_glx() -> Current | None:
+def on_glx() -> OnDisplay | None:
     try:
         glx = _loaded_glx()
     except OSError:
@@ -90,28 +114,32 @@ def on_glx() -> Current | None:
     if not context:
         return None
     surfaces = glx.glXGetCurrentDrawable(), glx.glXGetCurrentReadDrawable()
-    return Current(glx.glXMakeContextCurrent, glx.glXGetCurrentDisplay(), *surfaces, context)
+    return OnDisplay(glx.glXMakeContextCurrent, glx.glXGetCurrentDisplay(), *surfaces, context)
 
 
-@cache
-def _native_getter() -> Any:
-    if sys.platform == "win32":
-        getter = ctypes.WinDLL("opengl32.dll").wglGetCurrentContext
-    else:
-        getter = ctypes.CDLL("/System/Library/Frameworks/OpenGL.framework/OpenGL").CGLGetCurrentContext
-    getter.restype = c_void_p
-    return getter
+def on_wgl() -> OnWgl | None:
+    wgl = wgl_library()
+    context = wgl.wglGetCurrentContext()
+    return OnWgl(wgl.wglGetCurrentDC(), context) if context else None
+
+
+def on_cgl() -> OnCgl | None:
+    context = cgl_library().CGLGetCurrentContext()
+    return OnCgl(context) if context else None
 
 
 def has_native_contexts() -> bool:
-    """WGL and CGL, where moderngl's `with context:` restores what was current."""
+    """WGL or CGL, and no EGL."""
     return sys.platform in ("darwin", "win32")
+
+
+def on_any() -> Current | None:
+    if has_native_contexts():
+        return on_wgl() if sys.platform == "win32" else on_cgl()
+    return on_egl() or on_glx()
 
 
 def handle() -> int | None:
     """Tells the current context from any other that is alive."""
-    if has_native_contexts():
-        native: int | None = _native_getter()()
-        return native
-    current = on_egl() or on_glx()
+    current = on_any()
     return current.context if current else None

@@ -7,17 +7,15 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 
 import moderngl
 
-from texelrt.device.opengl import contexts, current, forks
+from texelrt.device.opengl import contexts, current, egl, forks
 from texelrt.device.opengl.device import FORKED, OpenGLDevice
 from texelrt.device.protocol import DeviceInfo
 from texelrt.glsl.errors import DeviceError, InputError
-
-_MOST_DEVICES = 64
 
 
 class _Devices:
@@ -46,25 +44,31 @@ class _Devices:
             forks.spare_children_the_drivers_exit()
             return first
 
+    @cached_property
+    def _positions(self) -> int:
+        try:
+            return contexts.device_count()
+        except DeviceError as error:
+            self.failures.append(str(error))
+            return 0
+
     def _open_next(self) -> bool:
         self._process = os.getpid()
         forks.spare_children_the_drivers_exit()
-        while self._position < _MOST_DEVICES:
+        while self._position < self._positions:
             try:
                 context, binding = contexts.create(self._position)
-            except IndexError:
-                break
             except Exception as error:  # glcontext raises nothing more specific
                 self.failures.append(str(error))
                 self._position += 1
                 continue
             try:
+                binding.enter()
                 self._opened += [OpenGLDevice(len(self._opened), context, binding)]
                 self._position += 1
             finally:
                 binding.leave()
             return True
-        self._position = _MOST_DEVICES
         return False
 
 
@@ -82,7 +86,7 @@ def starting_driver() -> Iterator[None]:
     if current.has_native_contexts() or not _devices.claim_start():
         yield
         return
-    thread = threading.Thread(target=current.start_egl_driver, name="texelrt driver start")
+    thread = threading.Thread(target=egl.start_driver, name="texelrt driver start")
     thread.start()
     try:
         yield

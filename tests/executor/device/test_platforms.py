@@ -1,20 +1,11 @@
-"""Older OpenGL under Mesa's version overrides, the choice of context on macOS and Windows, and no driver at all."""
+"""Older OpenGL under Mesa's version overrides, the list of devices, and no driver at all."""
 
 import json
-import sys
-from types import SimpleNamespace
-from unittest.mock import MagicMock
 
-import moderngl
 import pytest
 from serving import in_new_process
 
-import texelrt
-from texelrt.device.opengl import contexts, current
-
-on_mesa = pytest.mark.skipif(
-    [each.name[:8] for each in texelrt.devices()] != ["llvmpipe"], reason="needs Mesa as the only driver"
-)
+pytestmark = pytest.mark.usefixtures("on_mesa")
 
 _USE_EVERYTHING = """
 import json, pytest
@@ -42,7 +33,6 @@ print(json.dumps([info.version[:3], info.compute, in_dialect(FRAGMENT_VERSION, d
 """
 
 
-@on_mesa
 @pytest.mark.parametrize(
     ("version", "glsl", "header"),
     [("3.3", "330", "#version 330 core"), ("4.1", "410", "#version 330 core"), ("4.3", "430", "#version 300 es")],
@@ -58,7 +48,6 @@ def test_older_opengl(version, glsl, header):
     assert json.loads(printed.splitlines()[-1]) == [version, version == "4.3", header, False]
 
 
-@on_mesa
 @pytest.mark.parametrize(
     ("environment", "preparation"),
     [
@@ -80,24 +69,38 @@ except texelrt.DeviceError as error:
     assert "no OpenGL 3.3 driver opened" in printed and "libegl1" in printed
 
 
-@pytest.mark.parametrize(("platform", "newest"), [("darwin", 410), ("win32", 460), ("win32", 330)])
-def test_macos_and_windows_take_the_newest_native_context_and_never_touch_egl(monkeypatch, platform, newest):
-    context = SimpleNamespace(mglo=MagicMock())
+@pytest.mark.parametrize(
+    "context", ["None", "moderngl.create_context(standalone=True, **EGL)"], ids=["own", "borrowed"]
+)
+def test_the_first_run_on_a_driver_with_nothing_beyond_3_3(context):
+    code = f"""
+import moderngl
+from gl_application import EGL
+check_run(texelrt.InferenceSession(dense_model(), context={context}))
+"""
+    lacking = "-GL_ARB_ES2_compatibility -GL_ARB_ES3_compatibility -GL_ARB_robustness -GL_KHR_robustness"
+    in_new_process(code, MESA_GL_VERSION_OVERRIDE="3.3", MESA_EXTENSION_OVERRIDE=lacking)
 
-    def create_context(require, **settings):
-        assert settings == {"standalone": True}
-        if require > newest:
-            raise ValueError("that version is not supported")
-        context.version_code = require
-        return context
 
-    with monkeypatch.context() as patch:
-        patch.setattr(moderngl, "create_context", create_context)
-        patch.setattr(current, "_egl", None)
-        patch.setattr(sys, "platform", platform)
-        created, binding = contexts.create(0)
-        with pytest.raises(IndexError):
-            contexts.create(1)
-    assert (created.version_code, type(binding)) == (newest, contexts.NativeBinding)
-    binding.leave(), binding.enter(), binding.leave(), binding.leave()
-    assert (context.mglo.__enter__.call_count, context.mglo.__exit__.call_count) == (1, 2)
+def test_glsl_330_is_given_no_precision_statement():
+    """Mesa takes one for a sampler, which the specification forbids, so this reads what the driver is sent."""
+    code = """
+import json, moderngl
+from gl_application import EGL, pixels, texture_of
+context, image, sources = moderngl.create_context(standalone=True, **EGL), pixels(2, 2), []
+model = parse("(float[1, 4, 2, 2] x) => (float[1, 4, 2, 2] y) { y = Neg(x) }")
+session = texelrt.InferenceSession(model, context=context)
+gl = session._device.gl
+send = gl.ShaderSource
+gl.ShaderSource = lambda *arguments: (sources.append(arguments[2]._obj.value.decode()), send(*arguments))
+session.run(None, {"x": texture_of(context, image)}, into={"y": texture_of(context, image)})
+print(json.dumps(sources))
+"""
+    older = {"MESA_GL_VERSION_OVERRIDE": "4.1", "MESA_EXTENSION_OVERRIDE": "-GL_ARB_ES3_compatibility"}
+    sources = json.loads(in_new_process(code, **older))
+    assert {source.splitlines()[0] for source in sources} == {"#version 330 core"}
+    assert [line for source in sources for line in source.splitlines() if "precision highp" in line] == []
+
+
+def test_glcontexts_choice_of_device_does_not_change_the_list():
+    assert in_new_process("print(len(texelrt.devices()))", GLCONTEXT_DEVICE_INDEX="0") == "1\n"
