@@ -14,11 +14,13 @@ from texelrt.device.opengl.commands import CallList
 from texelrt.device.opengl.gl import Functions
 from texelrt.device.opengl.passes import TexturePasses
 from texelrt.device.opengl.programs import LinkedProgram
+from texelrt.device.opengl.resets import reset_status
 from texelrt.device.protocol import Arguments, Block, Device, DeviceInfo, Flat, OutOfMemoryError, Result
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.target import Backend, Target
 
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "software", "basic render", "gdi generic")
+_LOST = "its context was lost, so the process must be restarted"
 FORKED = 'OpenGL does not survive a fork; start worker processes with the "spawn" method'
 
 
@@ -33,6 +35,7 @@ class OpenGLDevice(Device):
         self._entered = False
         self._process = os.getpid()
         self._garbage: list[Callable[[], None]] = []
+        self._reset_status, self._lost = reset_status(context, self.gl), False
         name = context.info["GL_RENDERER"]
         self.gl.take_error()  # `context.info` asks for limits that OpenGL 3.3 lacks
         software = any(word in name.lower() for word in _SOFTWARE_NAMES)
@@ -61,14 +64,19 @@ class OpenGLDevice(Device):
                 self._entered = True
                 self.binding.enter()
                 try:
+                    if self._lost:
+                        self.check_reset()
                     if self._garbage:
                         self._release_garbage()
                     result = work(*arguments)
                     if self._garbage:
                         self._release_garbage()
+                    self.check_reset()  # last, so that it vouches for all that was read
                     return result
                 except BaseException as error:
                     self._recover()
+                    if isinstance(error, Exception):
+                        self.check_reset()  # after a reset, any other failure is only a symptom
                     if isinstance(error, moderngl.Error):
                         raise DeviceError(f"{self.info.name} failed: {error}") from error
                     raise
@@ -88,6 +96,8 @@ class OpenGLDevice(Device):
         try:
             if self._lock.acquire(blocking=False):
                 self.call(self._release_garbage)
+        except DeviceError:  # closing is safe on a lost context, which the next call reports
+            pass
         finally:
             try:  # noqa: SIM105 - Ctrl-C could strike in `suppress`
                 self._lock.release()
@@ -134,9 +144,14 @@ class OpenGLDevice(Device):
         if code == enums.OUT_OF_MEMORY:
             raise OutOfMemoryError(f"{self.info.name} failed while {doing}: it is out of memory")
         if code:
-            lost = "its context was lost, so the process must be restarted"
-            cause = lost if code == enums.CONTEXT_LOST else f"OpenGL error {code:#x}"
+            cause = _LOST if code == enums.CONTEXT_LOST else f"OpenGL error {code:#x}"
             raise DeviceError(f"{self.info.name} failed while {doing}: {cause}")
+
+    def check_reset(self) -> None:
+        """A reset need not set an error, and the driver may tell of it only once."""
+        if self._lost or self._reset_status():
+            self._lost = True
+            raise DeviceError(f"{self.info.name} was reset: {_LOST}")
 
     def _target(self, backend: Backend) -> Target:
         limits, extensions, gl = self.context.info, self.context.extensions, self.gl

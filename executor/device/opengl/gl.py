@@ -62,6 +62,8 @@ _SIGNATURES = {
     "GetBufferSubData": "uzzp",
     "GetError": ">u",
     "GetFloati_v": "uup",
+    "GetGraphicsResetStatus": ">u",
+    "GetGraphicsResetStatusARB": ">u",
     "GetInteger64i_v": "uup",
     "GetIntegeri_v": "uup",
     "GetIntegerv": "up",

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 _MAPPING = 0x0001 | 0x0002 | 0x0040 | 0x0080  # read, write, persistent, coherent
 _CLIENT_STORAGE = 0x0200
-_COMMANDS_COMPLETE, _FLUSH, _TIMEOUT_EXPIRED, _WAIT_FAILED = 0x9117, 1, 0x911B, 0x911D
-_PATIENCE_NS = 100_000_000  # between looks for Ctrl-C
+_COMMANDS_COMPLETE, _FLUSH = 0x9117, 1
+_ALREADY_SIGNALED, _TIMEOUT_EXPIRED, _CONDITION_SATISFIED = 0x911A, 0x911B, 0x911C
+_PATIENCE_NS = 100_000_000  # between looks for Ctrl-C, and for a reset, after which a fence may never signal
 _LEAST_BYTES, _MOST_BYTES = 2**22, 2**26
 _CHUNK_BYTES = 2**21  # below two of these, waking threads costs more than they save
 _THREADS = min(8, os.cpu_count() or 1)
@@ -96,8 +97,8 @@ def _copy(target: Array, source: Array, chunks: Iterable[slice]) -> None:
 
 def _await(device: OpenGLDevice, fence: int) -> None:
     while (status := device.gl.ClientWaitSync(fence, _FLUSH, _PATIENCE_NS)) == _TIMEOUT_EXPIRED:
-        pass
-    if status == _WAIT_FAILED:
+        device.check_reset()
+    if status not in (_ALREADY_SIGNALED, _CONDITION_SATISFIED):  # on a lost context, Mesa gives 0
         raise DeviceError(f"{device.info.name} failed while it was waited for; the context may be lost")
 
 
