@@ -64,7 +64,7 @@ class Shader:
         self._functions.append(text.replace("COMBINE", form))
         self.constants(SUBGROUP=self.target.subgroup_size)
         if self.target.subgroup_size:
-            self.extensions.append("GL_KHR_shader_subgroup_shuffle")
+            self.extensions += ["GL_KHR_shader_subgroup_basic", "GL_KHR_shader_subgroup_shuffle"]
 
     def use_half_arithmetic(self, used: bool) -> None:
         self.constants(HALF=used)

@@ -20,10 +20,3 @@ int remainder(int a, int b) { return int(uint(a) % uint(b)); }
 // Indexing a vector by a variable would send it through memory on some drivers.
 float lane_of(vec4 v, int lane) { return either(lane < 2, either(lane == 0, v.x, v.y), either(lane == 2, v.z, v.w)); }
 int lane_of(ivec4 v, int lane) { return either(lane < 2, either(lane == 0, v.x, v.y), either(lane == 2, v.z, v.w)); }
-
-vec4 unpack_halves(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
-
-// For operands of half arithmetic, as it cancels against the conversion back. Nothing may read the result's bits.
-vec4 widen_halves(uvec2 bits) { return vec4(unpackFloat2x16(bits.x), unpackFloat2x16(bits.y)); }
-
-uvec2 pack_halves(vec4 v) { return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw)); }

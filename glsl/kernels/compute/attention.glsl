@@ -53,7 +53,7 @@ void main() {
     }
     for (int first_key = 0; first_key < KEY_COUNT; first_key += KEYS) {
         stage_next();
-        barrier();
+        synchronize();
         if (first_key + KEYS < KEY_COUNT) fetch_next(head, first_key + KEYS);
         vec4 scores[ROWS_EACH];
         UNROLL for (int i = 0; i < ROWS_EACH; i++) {
@@ -87,7 +87,7 @@ void main() {
                 sums[i * TEXELS_EACH + j] *= rescale;
             }
         }
-        barrier();
+        synchronize();
         UNROLL for (int other = 0; other < TEAM; other++) {
             vec4 weight[ROWS_EACH];
             UNROLL for (int i = 0; i < ROWS_EACH; i++) {
@@ -102,7 +102,7 @@ void main() {
                 }
             }
         }
-        barrier();
+        synchronize();
     }
     UNROLL for (int i = 0; i < ROWS_EACH; i++) {
         int row = first_row + team + i * TEAMS;

@@ -119,7 +119,7 @@ void main() {
         }
         for (int first_step = block; first_step < end; first_step += DEPTH) {
             stage_next();
-            barrier();
+            synchronize();
             fetch_next(first_step + DEPTH < STEPS ? first_step + DEPTH : 0);
 #if ROLLED == 1
             for (int step = 0; step < not_unrolled(DEPTH); step += SPLIT) multiply(own_a, own_b, step);
@@ -128,7 +128,7 @@ void main() {
                 multiply(own_a, own_b, step * SPLIT);
             }
 #endif
-            barrier();
+            synchronize();
         }
         UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
             sums[i] = HALF == 1 ? sums[i] + widened(running[i]) : widened(running[i]);

@@ -73,14 +73,14 @@ void fold_parts(int self) {
 void store_sums() {
     int self = int(gl_LocalInvocationIndex);
     UNROLL for (int batch = 0; batch < ROWS_EACH * TEXELS_EACH / BATCH; batch++) {
-        if (batch > 0) barrier();
+        if (batch > 0) synchronize();
         UNROLL for (int i = 0; i < BATCH; i++) {
             partials[i * GROUP + self] = sums[batch * BATCH + i];
         }
-        barrier();
+        synchronize();
         if (LAST_PARTS < SPLIT) {
             fold_parts(self);
-            barrier();
+            synchronize();
         }
         for (int job = self; job < BATCH * LANES; job += GROUP) {
             int lane = remainder(job, LANES), index = quotient(job, LANES);

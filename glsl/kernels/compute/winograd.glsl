@@ -205,14 +205,14 @@ void main() {
         }
         for (int first_quad = block; first_quad < end; first_quad += DEPTH) {
             stage_next();
-            barrier();
+            synchronize();
             fetch_next(first_quad + DEPTH);
             UNROLL for (int quad = 0; quad < DEPTH; quad++) {
                 if (QUADS % DEPTH == 0 || first_quad + quad < QUADS) {
                     multiply(own_x + quad * STRIP_LANES * PITCH, own_weights + quad * 4 * TILE_TEXELS);
                 }
             }
-            barrier();
+            synchronize();
         }
         UNROLL for (int i = 0; i < STRIP_WIDTH * TEXELS_EACH; i++) {
 #if PAIRED == 1
@@ -237,8 +237,8 @@ void main() {
                 }
             }
         }
-        barrier();
+        synchronize();
         store_columns(first_texel + quotient(turn, STRIP_QUADS), remainder(turn, STRIP_QUADS) * 4);
-        barrier();
+        synchronize();
     }
 }

@@ -1,0 +1,2 @@
+// On Mesa, a barrier alone has not always ordered accesses to shared memory.
+void synchronize() { memoryBarrierShared(); barrier(); }
