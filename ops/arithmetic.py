@@ -101,7 +101,8 @@ def greatest(*operands: Tensor) -> Tensor:
 
 @operator("Sum")
 def summed(*operands: Tensor) -> Tensor:
-    return _folded(Expr.__add__, operands)
+    require(operands, "it needs at least one input")
+    return reduce(Tensor.__add__, operands)  # a tensor for each sum, since only within one may a driver regroup
 
 
 @operator("Mean")

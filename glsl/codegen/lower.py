@@ -11,6 +11,7 @@ from functools import reduce
 
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Reordered, quads
+from texelrt.glsl.codegen.order import sealed_bodies
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, postorder, variable
 from texelrt.glsl.ir.index import linear, steps_by_one
@@ -27,6 +28,7 @@ class Lowering:
         self.given: dict[Tensor, Callable[[tuple[Expr, ...]], Expr]] = {}  # members that the kernel computes itself
         self.reads_along_loop = False
         self._slots = {tensor: slot for slot, tensor in enumerate(fusion.inputs)}
+        self._bodies = sealed_bodies(fusion.members)
         self._elements: dict[tuple[Tensor, tuple[Expr, ...]], Expr] = {}
         self._orders: dict[Expr, list[Expr]] = {}
         self._free: dict[Expr, list[Expr]] = {}
@@ -50,7 +52,7 @@ class Lowering:
                 found = self._fetch(tensor, indices)
             else:
                 assert tensor.body is not None
-                found = self.lower(tensor.body, dict(zip(axes_of(tensor.shape), indices)))
+                found = self.lower(self._bodies.get(tensor, tensor.body), dict(zip(axes_of(tensor.shape), indices)))
             self._elements[tensor, indices] = found
         return found
 

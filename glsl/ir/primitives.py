@@ -79,6 +79,8 @@ PRIMITIVES = {
     "trunc": _float_function("trunc", np.trunc),
     "round": _float_function("roundEven", np.rint),
     "round_half": _float_function("round_half", lambda x: x.astype(np.float16)),
+    "sealed": _float_function("sealed", np.asarray),
+    "sealed_apart": _float_function("sealed_apart", np.asarray),
     "sqrt": _float_function("sqrt", np.sqrt),
     "exp": _float_function("exponential", np.exp),
     "expm1": _float_function("exp_minus_one", np.expm1),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import prod
 
 from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.codegen.order import sealed_bodies
 from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import algebra
@@ -43,6 +44,10 @@ class Attention(ShaderKernel):
     @property
     def half_storage(self) -> bool:
         return False
+
+    @property
+    def scaled_by(self) -> tuple[int, ...]:
+        return (2,)
 
     @property
     def input_axes(self) -> tuple[int | None, ...]:
@@ -150,10 +155,9 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
     assert chain[0].factors is not None
     inputs = [*chain[0].factors, value]
     results = {chain[0]: _DOT}
-    for tensor in chain[1:]:
-        assert tensor.body is not None
+    for tensor, body in sealed_bodies(chain).items():
         values: dict[Expr, Expr] = {}
-        for item in postorder([tensor.body]):
+        for item in postorder([body]):
             args = tuple(values[arg] for arg in item.args)
             if item.op != "load":
                 values[item] = algebra.rebuild(item, args)
@@ -164,7 +168,7 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
             else:
                 inputs.append(item.value)
                 values[item] = node("operand", item.kind, args, len(inputs) - 1)
-        results[tensor] = values[tensor.body]
+        results[tensor] = values[body]
     target, (*batch, rows, keys) = current().target, weights.shape
     depth, value_depth = inputs[0].shape[-1], value.shape[-1]
     fitting = [
