@@ -15,9 +15,10 @@ from texelrt.compiler.tuning_file import Chooser
 from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir.faults import guard_output
 from texelrt.glsl.ir.kinds import Array, is_float, is_numeric
-from texelrt.glsl.ir.tensor import Tensor, ancestors, constant, placeholder
+from texelrt.glsl.ir.tensor import Tensor, ancestors, apply, constant, placeholder
 from texelrt.glsl.ir.tracing import Choice, HostFunction, Trace
 from texelrt.glsl.ir.views import concat
+from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
 
 _SHAPE_SIZED = 64
@@ -152,7 +153,7 @@ class Recorder(Trace):
         outputs = [tensor for tensor in dict.fromkeys(tensors_in(values)) if tensor.size and not on_host(tensor)]
         folded = [tensor for tensor in tensors_in(values) if tensor.constant and tensor.array is None]
         self.check_host_bytes(sum(tensor.size * tensor.dtype.itemsize for tensor in folded), "the constant outputs")
-        segment = self.planner.plan(outputs, self.checks, kept, self._resident)
+        segment = self.planner.plan(list(map(_rounded, outputs)), self.checks, kept, self._resident)
         stored = dict(zip(outputs, segment.results))
 
         def result(value: Value) -> Result:
@@ -184,6 +185,15 @@ def stand_in(name: str, value: Any) -> Value:
     if isinstance(value, list):
         return [described(f"{name}{ITEM_SEPARATOR}{number}", item) for number, item in enumerate(value)]
     return None if value is None else described(name, value)
+
+
+def _rounded(output: Tensor) -> Tensor:
+    """16-bit floats are computed in 32, and an output that stays on the device never meets the host's rounding."""
+    if output.dtype.name not in ("float16", "bfloat16") or output.constant or output.name is not None:
+        return output
+    result = apply(lambda value: converted(value, output.dtype), output)
+    result.origin = output.origin
+    return result
 
 
 def _has_no_texels(tensor: Tensor) -> bool:
