@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from texelrt.compiler.half_range import may_overflow
+from texelrt.compiler.halves import Halves
 from texelrt.compiler.reordering import axis_at_destination
 from texelrt.compiler.scheduler import Group, copy_of
 from texelrt.glsl.codegen.fusion import Fusion
@@ -35,6 +35,7 @@ class Packing:
 
     target: Target
     layouts: dict[Tensor, Layout]  # of what is on the device already, and of each pass's result
+    halves: Halves
     passes: list[Pass] = field(default_factory=list)
     _wanted: dict[Tensor, tuple[int, bool]] = field(default_factory=dict)  # by tuned kernels: axis, half storage
     _converted: dict[tuple[Tensor, int, bool], Tensor] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Packing:
             tensor, axis = pending.pop()
             if tensor not in members:
                 first_axis, half = self._wanted.get(tensor, (axis, True))
-                self._wanted[tensor] = first_axis, half and anchor.kernel.half_storage
+                self._wanted[tensor] = first_axis, half and anchor in self.halves.kernels
                 continue
             counter = axes_of(tensor.shape)[axis]
             for read in tensor.reads:
@@ -84,13 +85,13 @@ class Packing:
         if group.rows is not None and any(member.reduces for member in members):
             row_axis = group.rows.axis
             axis = _last_wide_axis(root) if axis is None else axis
-        self._lay_out(root, axis, half)
+        self._lay_out(root, axis, half and root in self.halves.operands)
         self._add(members, root, row_axis=row_axis)
 
     def _pack_kernel(self, group: Group, anchor: Tensor) -> None:
         assert anchor.kernel is not None
         members, root, inlined = group.members[::-1], group.root, set(group.members)
-        axis, half = anchor.kernel.output_axis, anchor.kernel.half_storage
+        axis, half = anchor.kernel.output_axis, anchor in self.halves.kernels
         copies: dict[Tensor, Tensor] = {}
         for operand, wanted in zip(anchor.inputs, anchor.kernel.input_axes):
             for tensor, along in self._to_convert(operand, wanted, inlined).items():
@@ -98,9 +99,8 @@ class Packing:
                     copies[tensor] = self._convert(tensor, along, inlined, half)
         if not inlined.isdisjoint(copies):
             members = _inlined_in(root, inlined - copies.keys())
-        half = half and self.target.half and not group.flat
-        if half and not self._wanted.get(root, (axis, False))[1]:  # an operand of another kernel is a half anyway
-            half = not may_overflow(root, anchor, inlined)
+        is_operand = self._wanted.get(root, (axis, False))[1]
+        half = half and not group.flat and root in (self.halves.operands if is_operand else self.halves.results)
         if group.reordering is None:
             self._lay_out(root, axis, half)
         else:
@@ -112,7 +112,6 @@ class Packing:
         self._add(members, root, copies)
 
     def _lay_out(self, tensor: Tensor, axis: int | None, half: bool) -> Layout:
-        half = half and self.target.half
         layout = Layout.of(tensor.shape, tensor.dtype, axis, self.target, half=half, targets=tensor.targets)
         self.layouts[tensor] = layout
         return layout
@@ -188,7 +187,7 @@ class Packing:
         axes: dict[Tensor, tuple[int | None, bool]] = {members[-1]: (root_axis, False)}
         for member in reversed(members):
             if member.kernel is not None:
-                half = member.kernel.half_storage and self.target.half
+                half = member in self.halves.kernels
                 axes.update({operand: (axis, half) for operand, axis in zip(member.inputs, member.kernel.input_axes)})
             axis = axes[member][0]
             counter = None if axis is None else axes_of(member.shape)[axis]

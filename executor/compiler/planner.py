@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from texelrt.compiler.halves import Halves, choose_halves
 from texelrt.compiler.memory import Request, assign_slots
 from texelrt.compiler.packing import Packing, Pass
 from texelrt.compiler.plan import Extent, Fault, Segment, Slot, Step, Stored, Weight, block_of
@@ -70,8 +71,9 @@ class Planner:
         self, outputs: Sequence[Tensor], kept: Sequence[Tensor], resident: Mapping[Tensor, Stored]
     ) -> tuple[list[Pass], dict[Tensor, Layout]]:
         """Padding may split tensors into more pieces than the scheduler reckons with; then it has to fuse less."""
+        halves = choose_halves(outputs, kept, resident) if self.target.half else Halves()
         for cautious in (False, True):
-            packing = Packing(self.target, {tensor: stored.layout for tensor, stored in resident.items()})
+            packing = Packing(self.target, {tensor: stored.layout for tensor, stored in resident.items()}, halves)
             passes = packing.pack(schedule(outputs, kept, resident, self.target, cautious=cautious))
             crowded = next((each.fusion for each in passes if self._bindings(each.fusion) > self.target.bindings), None)
             if crowded is None:

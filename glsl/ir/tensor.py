@@ -78,6 +78,7 @@ class Tensor:
     rows: Rows | None = None  # it reduces these rows of its one input
     softmax_of: Tensor | None = None  # it is the softmax of this tensor along the last axis
     factors: tuple[Tensor, Tensor] | None = None  # it is their matrix product, by whichever kernel
+    in_single: tuple[TunedKernel, tuple[Tensor, ...]] | None = None  # a kernel and inputs without half arithmetic
     always_stored = False  # it ends a trip of a loop; trips share their programs only if none fuses with the next
     targets = 1  # on the fragment path: one fragment writes the whole first axis, to this many render targets
 

@@ -19,6 +19,11 @@ class TunedKernel(ABC):
         return True
 
     @property
+    def scaled_by(self) -> tuple[int, ...]:
+        """The positions of the inputs to which its result is proportional."""
+        return 0, 1
+
+    @property
     @abstractmethod
     def input_axes(self) -> tuple[int | None, ...]:
         """The axis on which each input should be packed; None for an input that is read as it is."""

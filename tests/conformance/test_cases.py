@@ -16,8 +16,8 @@ from onnx import helper, numpy_helper
 import texelrt
 
 CASES = {int(path.name[:2]): path for path in sorted(Path(__file__).with_name("cases").glob("*.onnxtxt"))}
-EXACT = {7, 9, 12, 13, 17, 19, 22, 23, 24, 25, 31}
-TOLERANCES = {28: (1e-3, 0), 30: (1e-6, 0)} | dict.fromkeys(EXACT, (0, 0))
+EXACT = {7, 9, 12, 13, 17, 19, 22, 23, 24, 25, 31, 63}
+TOLERANCES = {28: (1e-3, 0), 30: (1e-6, 0), 62: (1e-6, 0), 64: (1e-2, 0), 65: (1e-2, 0)} | dict.fromkeys(EXACT, (0, 0))
 RUN_TIME_INPUTS = {31: "i"}  # otherwise the first input
 
 
@@ -42,6 +42,11 @@ def load(number, *edit):
 
     runs = [json.loads(line.removeprefix("# run:")) for line in lines if line.startswith("# run:")]
     return model, [{x.name: value(x.type.tensor_type, run.get(x.name)) for x in model.graph.input} for run in runs]
+
+
+def precision_of(number):
+    lines = CASES[number].read_text().splitlines()
+    return next((line.split()[-1] for line in lines if line.startswith("# precision:")), "fp32")
 
 
 def with_initializers(model, runs, kept):
@@ -73,7 +78,7 @@ def test_matches_onnxruntime(number, initializers):
         model, runs = with_initializers(model, runs, RUN_TIME_INPUTS.get(number, model.graph.input[0].name))
     expected = [reference(model, feeds) for feeds in runs]
     for backend, limits in PATHS.values():
-        with Session(model, backend, **limits) as session:
+        with Session(model, backend, precision=precision_of(number), **limits) as session:
             for feeds, outputs in zip(runs, expected):
                 assert_same(session.run(None, feeds), outputs, *TOLERANCES.get(number, ()))
             assert session.stats().host_nodes == []

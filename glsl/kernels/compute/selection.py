@@ -89,10 +89,16 @@ def _is_steady(candidate: Blocking | Strips, product: Product) -> bool:
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     trace = current()
     ranked = candidates(product, trace.target, b.constant)
-    default = next(each for each in ranked if not trace.shapes_vary or _is_steady(each, product))
-    chosen = trace.choose(product.problem, lambda: ranked, default)
+    defaults = [each for each in ranked if not trace.shapes_vary or _is_steady(each, product)]
+    chosen = trace.choose(product.problem, lambda: ranked, defaults[0])
+    half = trace.target.computes_half and b.constant and (isinstance(chosen, Strips) or chosen.depth > 0)
     if isinstance(chosen, Strips):
         assert isinstance(product, ConvProduct)
-        return winograd.multiply(product, a, b, chosen)
-    half = trace.target.computes_half and b.constant and chosen.depth > 0
-    return kernel_result(Gemm(product, chosen, b.constant, half), (a, staged(b) if half else b), product.shape, a.dtype)
+        result = winograd.multiply(product, a, b, chosen)
+    else:
+        kernel = Gemm(product, chosen, b.constant, half)
+        result = kernel_result(kernel, (a, staged(b) if half else b), product.shape, a.dtype)
+    if half:  # its readers, which are not traced yet, may turn out to need 32 bits
+        blocking = next(each for each in (chosen, *defaults) if isinstance(each, Blocking))
+        result.in_single = Gemm(product, blocking, True), (a, b)
+    return result
