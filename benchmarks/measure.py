@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.peers import Outputs, Peer, Runner
 from benchmarks.workloads import Feeds, Workload
@@ -57,11 +59,16 @@ def measure(
 def relative_error(actual: Sequence[Outputs], expected: Sequence[Outputs]) -> float:
     """The worst ‖a − b‖ / ‖b‖ over every output of every run; infinite for a wrong shape or a NaN."""
     errors = [
-        np.linalg.norm(a.astype(np.float64) - b) / np.linalg.norm(b) if a.shape == b.shape else np.inf
+        _norm(a - b) / _norm(b) if a.shape == b.shape else np.inf
         for outputs, references in zip(actual, expected, strict=True)
         for a, b in zip(outputs, references, strict=True)
     ]
     return float("inf") if np.isnan(errors).any() else float(max(errors))
+
+
+def _norm(array: NDArray[Any]) -> np.floating[Any]:
+    """Not through BLAS, whose threads would go on spinning during the next timed run."""
+    return np.sqrt(np.einsum("i,i", array.ravel(), array.ravel()))
 
 
 def _time_runs(run: Runner, feeds: Sequence[Feeds], budget_s: float, minimum_runs: int) -> list[float]:

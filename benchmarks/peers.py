@@ -40,6 +40,14 @@ class Peer:
     tolerance: float = FLOAT32_TOLERANCE
 
 
+@dataclass(frozen=True)
+class TexelRunner:
+    session: texelrt.InferenceSession
+
+    def __call__(self, feeds: Feeds) -> Outputs:
+        return self.session.run(None, feeds)
+
+
 def _describe_texelrt() -> str:
     return "; ".join(map(str, texelrt.devices()))
 
@@ -47,7 +55,7 @@ def _describe_texelrt() -> str:
 @contextmanager
 def _open_texelrt(_: Workload, path: Path, **options: str) -> Iterator[Runner]:
     with texelrt.InferenceSession(path, **options) as session:
-        yield partial(session.run, None)
+        yield TexelRunner(session)
 
 
 def _describe_ort_cpu() -> str:

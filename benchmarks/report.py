@@ -2,12 +2,15 @@
 
 import json
 import math
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmarks.measure import Measurement
 from benchmarks.peers import PEERS
+from benchmarks.stream_measure import StreamMeasurement
+from benchmarks.streams import STREAMS
 from benchmarks.workloads import WORKLOADS
 
 # A column's title, and the peers whose times are its numerator and denominator.
@@ -27,11 +30,12 @@ class Report:
     skipped: dict[str, str] = field(default_factory=dict)
     # Workload -> peer -> measurement.
     results: dict[str, dict[str, Measurement]] = field(default_factory=dict)
+    streams: dict[str, dict[str, StreamMeasurement]] = field(default_factory=dict)
 
     def failures(self) -> list[str]:
         return [
             f"{peer} on {workload}: {measurement.failure}"
-            for workload, row in self.results.items()
+            for workload, row in (self.results | self.streams).items()
             for peer, measurement in row.items()
             if measurement.failure
         ]
@@ -62,9 +66,43 @@ def markdown(report: Report) -> str:
         _table(report, titles + [title for title, _, _ in ratios], times),
         "Relative error against onnxruntime on the CPU:",
         _table(report, titles, errors),
-        "\n".join(f"- {note}" for note in notes),
     ]
-    return "\n\n".join(sections) + "\n"
+    sections = (sections if report.results else []) + (_stream_sections(report) if report.streams else [])
+    return "\n\n".join([*sections, "\n".join(f"- {note}" for note in notes)]) + "\n"
+
+
+def _stream_sections(report: Report) -> list[str]:
+    titles = [
+        "Runs",
+        "Median ms",
+        "All runs, s",
+        "Worst error",
+        "Runs that planned or compiled",
+        "Over texelrt's median",
+    ]
+    rows = [["Stream", "Peer", *titles], ["---", "---", *["---:"] * len(titles)]]
+    for stream, row in report.streams.items():
+        for peer, result in row.items():
+            cells = [
+                f"{len(result.times_ms)}" + " (out of time)" * result.out_of_time,
+                _cell(result.median_ms, _milliseconds),
+                _cell(result.total_s, "{:.2f}".format),
+                _cell(result.relative_error, "{:.1e}".format),
+                "–" if result.preparing_runs is None else str(len(result.preparing_runs)),
+                _stream_ratio(result, row.get("texelrt")),
+            ]
+            rows.append([STREAMS[stream].title, PEERS[peer].title, *cells])
+    return [
+        "Streams, where every run has a new shape. Each peer starts in a new process with a cold shader cache, and "
+        "the time of all runs includes opening. The last column compares the runs that both made:",
+        _rows(rows),
+    ]
+
+
+def _stream_ratio(theirs: StreamMeasurement, ours: StreamMeasurement | None) -> str:
+    if ours is None or ours is theirs or ours.failure or theirs.failure:
+        return "–"
+    return _ratio(*map(statistics.median, zip(*zip(theirs.times_ms, ours.times_ms))))
 
 
 def write_chart(report: Report, path: Path) -> None:
@@ -94,6 +132,10 @@ def write_chart(report: Report, path: Path) -> None:
 def _table(report: Report, titles: Sequence[str], cells: Callable[[dict[str, Measurement]], Iterable[str]]) -> str:
     rows = [["Workload", *titles], ["---", *["---:"] * len(titles)]]
     rows += [[WORKLOADS[workload].title, *cells(row)] for workload, row in report.results.items()]
+    return _rows(rows)
+
+
+def _rows(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -1,9 +1,10 @@
 """The PyTorch form of each benchmark network: torchvision's and transformers' own modules wherever they have one."""
 
 import io
+import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 
@@ -26,13 +27,21 @@ def create(name: str, weights: builder.Weights | None) -> nn.Module:
     return module.eval().requires_grad_(False)
 
 
-def export(module: nn.Module, example: Feeds) -> bytes:
+def export(module: nn.Module, example: Feeds, free_axes: Mapping[int, str]) -> bytes:
     """Uses the TorchScript exporter, which takes a fraction of the newer one's time."""
     file = io.BytesIO()
     inputs = tuple(map(torch.from_numpy, example.values()))
     # It warns that it is deprecated and that it fixes the shapes, and both are meant.
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, inputs, file, input_names=list(example), opset_version=builder.OPSET, dynamo=False)
+        torch.onnx.export(
+            module,
+            inputs,
+            file,
+            input_names=list(example),
+            dynamic_axes={name: dict(free_axes) for name in example} if free_axes else None,
+            opset_version=builder.OPSET,
+            dynamo=False,
+        )
     return file.getvalue()
 
 
@@ -96,6 +105,7 @@ class _MiniLM(nn.Module):
     """BertModel's parts, called directly: its own forward reads the mask on the host, which a CUDA graph forbids."""
 
     def __init__(self) -> None:
+        _hide_broken_torchvision()
         from transformers import BertConfig, BertModel
 
         super().__init__()
@@ -114,6 +124,7 @@ class _ViT(nn.Module):
     """Also called in parts: when traced or captured, the model's own forward adds a mask that masks nothing."""
 
     def __init__(self) -> None:
+        _hide_broken_torchvision()
         from transformers import ViTConfig, ViTForImageClassification
 
         super().__init__()
@@ -131,6 +142,14 @@ def _mlp() -> nn.Module:
         fc0=nn.Linear(784, 512), relu0=nn.ReLU(), fc1=nn.Linear(512, 512), relu1=nn.ReLU(), fc2=nn.Linear(512, 10)
     )
     return nn.Sequential(layers)
+
+
+def _hide_broken_torchvision() -> None:
+    """transformers needs none of it here, but fails if one is installed that was built for another PyTorch."""
+    try:
+        import torchvision  # noqa: F401
+    except (ImportError, RuntimeError):
+        sys.modules["torchvision"] = None
 
 
 def _torchvision(name: str) -> nn.Module:

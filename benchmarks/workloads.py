@@ -36,8 +36,8 @@ VOCABULARY = 30522
 class Network:
     """One network in two forms that share their weights."""
 
-    # The name of the function in torch_networks.py that makes the PyTorch form.
-    torch_name: str
+    # The name of the function in torch_networks.py that makes the PyTorch form, if it has one.
+    torch_name: str | None
     # Seeded weights and the ONNX graph over them. Without these, the PyTorch form seeds itself and is exported.
     weights: Callable[[], builder.Weights] | None = None
     graph: Callable[[builder.Weights], onnx.ModelProto] | None = None
@@ -49,9 +49,11 @@ class Workload:
     title: str
     network: Network
     draw_feeds: Callable[[np.random.Generator], Feeds]
+    # The axes of every input that the model leaves open, and their names.
+    free_axes: tuple[tuple[int, str], ...] = ()
 
     def feeds(self, count: int = 3) -> list[Feeds]:
-        """Different inputs of one shape, the same on every call."""
+        """Different inputs, the same on every call. Their shapes differ only in the free axes."""
         return [self.draw_feeds(np.random.default_rng(seed)) for seed in range(count)]
 
     def torch_module(self) -> "torch.nn.Module":
@@ -62,8 +64,8 @@ class Workload:
         return torch_networks.create(self.network.torch_name, weights)
 
     def onnx_path(self, cache: Path = CACHE) -> Path:
-        """The network with its input shapes fixed, built on first use."""
-        path = cache / f"{self.name}-{self._fingerprint()}.onnx"
+        """The network with its input shapes fixed but for the free axes, built on first use."""
+        path = self.place(cache)
         if not path.exists():
             cache.mkdir(parents=True, exist_ok=True)
             unfinished = path.with_suffix(f".{os.getpid()}.partial")
@@ -71,27 +73,33 @@ class Workload:
             unfinished.replace(path)
         return path
 
+    def place(self, cache: Path) -> Path:
+        return cache / f"{self.name}-{self._fingerprint()}.onnx"
+
     def _onnx_bytes(self) -> bytes:
-        (example,) = self.feeds(1)
+        (example,), free = self.feeds(1), dict(self.free_axes)
         if self.network.graph and self.network.weights:
-            return _with_fixed_shapes(self.network.graph(self.network.weights()), example).SerializeToString()
+            return _with_shapes(self.network.graph(self.network.weights()), example, free).SerializeToString()
         from benchmarks import torch_networks
 
-        return torch_networks.export(self.torch_module(), example)
+        return torch_networks.export(self.torch_module(), example, free)
 
     def _fingerprint(self) -> str:
         """Changes with the code that decides the weights, so that a stale file is not used."""
-        sources = [__file__, Path(__file__).with_name("torch_networks.py"), builder.__file__, oidn.__file__]
-        digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in [*sources, resnet.__file__]))
+        ours = [Path(__file__).with_name(name) for name in ("workloads.py", "streams.py", "torch_networks.py")]
+        sources = [*ours, builder.__file__, oidn.__file__, resnet.__file__]
+        digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources))
         digest.update(metadata.version("numpy" if self.network.graph else "torch").encode())
         return digest.hexdigest()[:8]
 
 
-def _with_fixed_shapes(model: onnx.ModelProto, example: Feeds) -> onnx.ModelProto:
+def _with_shapes(model: onnx.ModelProto, example: Feeds, free: Mapping[int, str]) -> onnx.ModelProto:
     """Gives every runtime the knowledge that a CUDA graph has."""
     for value in model.graph.input:
         for dimension, size in zip(value.type.tensor_type.shape.dim, example[value.name].shape, strict=True):
             dimension.dim_value = size
+        for axis, name in free.items():
+            value.type.tensor_type.shape.dim[axis].dim_param = name
     return model
 
 
