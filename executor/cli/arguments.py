@@ -85,6 +85,26 @@ def numbers(text: str) -> tuple[float, ...]:
     raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers like 0.485,0.456,0.406")
 
 
+def named_sizes(text: str) -> tuple[str, tuple[range, ...]]:
+    """An input's name, or "", and the sizes that each axis may have, from "x=1,3,48,64..640"."""
+    name, _, sizes = text.rpartition("=")
+    axes = [part.split("..", 1) for part in sizes.lower().replace("x", ",").split(",")] if sizes else []
+    if not all(end.isdecimal() for ends in axes for end in ends):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape like 1,3,224,224 or NAME=1,128")
+    ranges = tuple(range(int(ends[0]), int(ends[-1]) + 1) for ends in axes)
+    if not all(ranges):
+        raise argparse.ArgumentTypeError(f"{text!r} has a range that runs backwards; write one like 64..640")
+    return name, ranges
+
+
+def named_shape(text: str) -> tuple[str, tuple[range, ...]]:
+    """As `named_sizes`, with one size for each axis."""
+    name, ranges = named_sizes(text)
+    if any(each[1:] for each in ranges):
+        raise argparse.ArgumentTypeError(f"{text!r} has a range of sizes, which only `texelrt bench` takes")
+    return name, ranges
+
+
 def picture_size(text: str) -> tuple[int, int]:
     """Width and height, from "640x480" or "224"."""
     sides = text.lower().replace("×", "x").split("x")

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
+from texelrt import InferenceSession
 from texelrt.cli.main import main
 
 HEADER = '<ir_version: 9, opset_import: ["": 18]>'
@@ -13,6 +15,8 @@ MODELS = {
     "net": """g (float[N, 16] x, float[16, 8] w) => (float[N, 8] y)
         { [product] h = MatMul(x, w) [gate] r = Relu(h) [scores] y = Softmax(r) }""",
     "sparse": "g (float[5] x) => (int64[1, K] y) { r = Relu(x) [find] y = NonZero(r) }",
+    "pair": """g (float[N, L] a, float[N, L] b, float[N, ?] c, float[N] d) => (float[N, L] y)
+        { y = Add(a, b) }""",
     "empty": "g (float[5] x) => (int64[1] y) { y = Shape(x) }",
 }
 
@@ -33,6 +37,66 @@ def test_bench_reports_its_times_and_conditions(command):
     assert (status, report["runs"], report["backend"], report["inputs"]["x"]) == (0, 7, "fragment", [3, 16])
     assert 0 < report["fastest_ms"] <= report["median_ms"] <= report["p90_ms"]
     assert all(text in command("bench sparse.onnx --runs 2")[1] for text in ("median", "2 runs", "'find'", "x [5]"))
+
+
+@pytest.fixture
+def fed(monkeypatch):
+    """The shapes of each run's inputs, without those of the warming up."""
+    shapes, run = [], InferenceSession.run
+
+    def noting(session, names, feed):
+        shapes.append({name: array.shape for name, array in feed.items()})
+        return run(session, names, feed)
+
+    monkeypatch.setattr(InferenceSession, "run", noting)
+    monkeypatch.setattr("texelrt.tuning.profiling.TimedSession.warm_up", lambda *_: None)
+    return shapes
+
+
+def test_bench_times_a_seeded_stream_of_sizes(command, fed):
+    status, output, _ = command("bench net.onnx --shape x=2..4,16 --runs 12 --json")
+    report = json.loads(output)
+    assert (status, report["runs"], report["inputs"]) == (0, 12, {"x": ["2..4", 16], "w": [16, 8]})
+    assert {each["x"] for each in fed} == {(2, 16), (3, 16), (4, 16)} and 1 <= report["plans"] <= 3
+    times = [report[f"{name}_ms"] for name in ("fastest", "median", "p90", "p99", "slowest")]
+    assert times == sorted(times)
+    text = command("bench net.onnx --shape x=2..4,16 --runs 12")[1]
+    assert fed[:13] == fed[13:]
+    assert all(part in text for part in ("plans built", "99% within", "x [2..4, 16]"))
+    assert "plans built" not in command("bench net.onnx --shape x=3..3,16 --runs 1")[1]
+
+
+def test_axes_of_one_name_and_range_move_together(command, fed):
+    assert command("bench pair.onnx --shape a=1..3,1..9 --shape b=1..3,1..9 --shape c=1..3,1..9 --runs 6")[0] == 0
+    assert all(each["a"] == each["b"] and each["a"][0] == each["c"][0] == each["d"][0] for each in fed)
+    assert len({each["a"][0] for each in fed}) > 1 and any(each["a"][1] != each["c"][1] for each in fed)
+
+
+def test_axes_of_one_name_and_other_ranges_do_not(command, fed):
+    np.save("d.npy", np.ones(7, np.float32))
+    assert command("bench pair.onnx -i d=d.npy --shape a=1..2,3 --shape b=1,3 --shape c=4..5,1 --runs 6")[0] == 0
+    sizes = {name: {each[name][0] for each in fed} for name in "abcd"}
+    assert sizes == {"a": {1, 2}, "b": {1}, "c": {4, 5}, "d": {7}}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("bench net.onnx --shape x=4..2,16", "runs backwards"),
+        ("bench net.onnx --shape x=2..,16", "is not a shape"),
+        ("bench net.onnx --shape x=2..4..8,16", "is not a shape"),
+        ("profile net.onnx --shape x=2..4,16", "only `texelrt bench`"),
+    ],
+)
+def test_a_wrong_range_is_wrong_usage(command, capsys, line, message):
+    with pytest.raises(SystemExit, match="2"):
+        command(line)
+    assert message in capsys.readouterr().err
+
+
+def test_a_range_too_large_to_sample_is_refused(command):
+    status, _, errors = command(f"bench net.onnx --shape x=1..{10**30},16")
+    assert status == 1 and "too large" in errors
 
 
 @pytest.mark.parametrize("backend", ["fragment", "compute"])
