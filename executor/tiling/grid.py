@@ -23,6 +23,11 @@ class Side:
     length: int
     alignment: int
     overlap: Fraction
+    least: int  # no tile may be shorter
+
+    def allows(self, tile: int) -> bool:
+        fits = tile >= self.least and self.stride(tile) > 0 and (self.length - tile) % self.alignment == 0
+        return fits or tile == self.length
 
     def stride(self, tile: int) -> int:
         return math.floor((tile - self.overlap) / self.alignment) * self.alignment
@@ -35,8 +40,8 @@ class Side:
 
     def sizes(self) -> list[int]:
         """From the whole side down, the smallest tile for each number of tiles."""
-        usable = [tile for tile in range(self.length, 0, -self.alignment) if self.stride(tile) > 0]
-        return list({self.count(tile): tile for tile in [self.length, *usable]}.values())
+        usable = filter(self.allows, range(self.length, 0, -self.alignment))
+        return list({self.count(tile): tile for tile in usable}.values())
 
 
 def cheapest(rows: Side, columns: Side, heights: list[int], widths: list[int], pixels: float) -> tuple[int, int] | None:

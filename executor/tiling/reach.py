@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 from texelrt.compiler.compiler import Compiler
+from texelrt.compiler.plan import RANDOM_KEY
 from texelrt.glsl.errors import UnsupportedError
-from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tensor import Tensor, ancestors
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.glsl.target import Target
 from texelrt.limits import Limits
 from texelrt.loading.graph import Graph, Model, Node
-from texelrt.tiling.rules import POINTWISE, RULES, TAKE_SIZES, Call, NotLocalError, Track
+from texelrt.tiling.rules import POINTWISE, RULES, SIZE_INPUTS, Call, NotLocalError, Track
 
 Tracks = tuple[Track, ...]
 """Of the rows and of the columns."""
@@ -36,6 +37,11 @@ class Reach:
         tracks = [each[side] for _, each in self.outputs.values()]
         return max(self.size[side] - (track.last - track.first) * track.step for track in tracks)
 
+    def least(self, side: int) -> int:
+        """The shortest tile for which every node's rule holds."""
+        spare = min(each[side].spare for _, each in self.outputs.values())
+        return math.ceil(max(1, self.size[side] - spare))
+
     def require_same(self, other: Reach) -> None:
         for label, found in self.geometry.items():
             if other.geometry[label] != found:
@@ -49,15 +55,19 @@ def find_reach(
     images: Sequence[str],
     axes: Sequence[int],
     outputs: Sequence[str],
+    untraced: Sequence[int] = (0, 0),
 ) -> Reach:
-    """Only the shapes and types of `feeds` matter. `images` names those that are cut, along `axes`."""
+    """Only the shapes and types of `feeds` matter. `images` names those that are cut, along `axes`.
+
+    Where they stand in for an image too large to trace, `untraced` is the rows and columns that they lack.
+    """
     nodes = _needed_nodes(model.graph, outputs)
     names = [*feeds, *outputs, *(name for node in nodes for name in (*node.inputs, *node.outputs) if name)]
     rows, columns = (feeds[images[0]].shape[axis] for axis in axes)
     with refusing_tiles(feeds):
         traced = Compiler(model, Target(uses_kernels=False), limits).trace(feeds, names)
     with Trace(host_bytes=limits.host_bytes).active():
-        walk = _Walk(dict(zip(names, traced)), (rows, columns))
+        walk = _Walk(dict(zip(names, traced)), (rows, columns), untraced)
         for name in images:
             walk.tracks[name] = tuple(Track(axis, Fraction(1), 0, size) for axis, size in zip(axes, walk.size))
         for node in nodes:
@@ -101,13 +111,17 @@ def _needed_nodes(graph: Graph, outputs: Sequence[str]) -> list[Node]:
 
 
 class _Walk:
-    def __init__(self, values: dict[str, Any], size: tuple[int, int]) -> None:
-        self.values, self.size = values, size
+    def __init__(self, values: dict[str, Any], size: tuple[int, int], untraced: Sequence[int]) -> None:
+        self.values, self.size, self._untraced = values, size, untraced
         self.tracks: dict[str, Tracks] = {}
         self.geometry: dict[str, Hashable] = {}
         self._from_sizes: set[str] = set()  # computed from an image's shape
+        self._not_random: set[Tensor] = set()
 
     def follow(self, node: Node) -> None:
+        self._refuse_randomness(node)
+        if node.op_type == "CastLike" and not node.domain:  # of its second input, only the type matters
+            node = replace(node, inputs=node.inputs[:1])
         read = _names_read(node)
         images = [name for name in read if name in self.tracks]
         if not images or (node.op_type in ("Shape", "Size") and not node.domain):
@@ -116,21 +130,31 @@ class _Walk:
             return
         kind, inputs = "" if node.domain else node.op_type, [self.values.get(name) for name in node.inputs]
         found: list[Hashable] = [self.geometry.get(node.label)]
-        if kind not in TAKE_SIZES:
-            found += [self._contents(name) for name in read if name in self._from_sizes]
+        for position, name in enumerate(node.inputs):
+            if name in self._from_sizes and position != SIZE_INPUTS.get(kind):
+                found.append(self._contents(name))
         for name in filter(None, node.outputs):
-            call = Call(node, inputs, self.values[name])
+            calls = [Call(node, inputs, self.values[name], untraced) for untraced in self._untraced]
             if kind in POINTWISE or kind == "Concat":
-                tracks = tuple(self._merged(call, side) for side in (0, 1))
+                tracks = tuple(self._merged(call, side) for side, call in enumerate(calls))
             elif kind in RULES and images == [node.inputs[0]]:
-                tracks = tuple(RULES[kind](call, track) for track in self.tracks[images[0]])
+                tracks = tuple(map(RULES[kind], calls, self.tracks[images[0]]))
             else:
                 raise NotLocalError("is not known to work on each neighbourhood of the image alone")
             if tracks[0].axis == tracks[1].axis:
                 raise NotLocalError("merges the image's rows and columns")
             self.tracks[name] = tracks
-            found.append(self._geometry(call.output, tracks))
+            found.append(self._geometry(self.values[name], tracks))
         self.geometry[node.label] = tuple(found)
+
+    def _refuse_randomness(self, node: Node) -> None:
+        """By the tensors and not by the operator, since a subgraph or a function may be what draws."""
+        results = [self.values[name] for name in node.outputs if name]
+        tensors = [each for value in results for each in (value if isinstance(value, list) else [value]) if each]
+        behind = ancestors(tensors, lambda tensor: tensor not in self._not_random)
+        if any(tensor.name == RANDOM_KEY for tensor in behind):
+            raise NotLocalError("draws random numbers, which would differ from tile to tile")
+        self._not_random.update(behind)
 
     def _merged(self, call: Call, side: int) -> Track:
         shape, tracks = call.output.shape, []
@@ -146,7 +170,8 @@ class _Walk:
         for name, tensor in zip(call.node.inputs, call.inputs):
             if name and name not in self.tracks and ((1,) * len(shape) + tensor.shape)[axis - len(shape)] != 1:
                 raise NotLocalError(f"reads {name!r}, which differs from place to place in the image")
-        return Track(axis, step, max(track.first for track in tracks), min(track.last for track in tracks))
+        first, last = max(track.first for track in tracks), min(track.last for track in tracks)
+        return Track(axis, step, first, last, min(track.spare for track in tracks))
 
     def _contents(self, name: str) -> bytes:
         tensor = self.values[name]

@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.loading.graph import Node
+from texelrt.ops.windows import sliding_window, transposed_window
 
 _HALF = Fraction(1, 2)
 _ANY_INDEX = range(-(2**31), 2**31)
+_WINDOW_ATTRIBUTES = ("auto_pad", "ceil_mode", "dilations", "output_padding", "output_shape", "pads", "strides")
 
 
 class NotLocalError(Exception):
@@ -32,6 +34,11 @@ class Track(NamedTuple):
     step: Fraction  # the pixels of the input for each element
     first: int  # the elements from `first` up to `last` do not depend on where the tile was cut
     last: int
+    spare: Fraction | float = math.inf  # the pixels by which a tile may be shorter than the image that was traced
+
+    def sparing(self, elements: int) -> Track:
+        """For a rule that would not hold if the axis lost more than `elements`."""
+        return self._replace(spare=min(self.spare, elements * self.step))
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Call:
     node: Node
     inputs: Sequence[Any]
     output: Tensor
+    untraced: int  # the pixels by which the real image is longer, where it is too large to trace
 
     @property
     def source(self) -> Tensor:
@@ -66,7 +74,9 @@ class Call:
         """Output element i reads the elements `reach(i)`, both ends included, and spans `factor` of them."""
         first = _ANY_INDEX[bisect_left(_ANY_INDEX, track.first, key=lambda index: reach(index)[0])]
         last = _ANY_INDEX[bisect_left(_ANY_INDEX, track.last, key=lambda index: reach(index)[1])]
-        return Track(track.axis, track.step * factor, max(first, 0), min(last, self.output.shape[track.axis]))
+        # A tile at the image's border may repeat the outermost element, so at least that one must be right.
+        spare = track.sparing(track.last - track.first - 1).spare
+        return Track(track.axis, track.step * factor, max(first, 0), min(last, self.output.shape[track.axis]), spare)
 
 
 Rule = Callable[[Call, Track], Track]
@@ -78,22 +88,17 @@ def _window(call: Call, track: Track) -> Track:
         raise NotLocalError("gives positions in the image")
     if track.axis == 0:
         return track
-    kind, at, ones = call.node.op_type, track.axis - 2, [1] * call.source.rank
+    kind, at, image = call.node.op_type, track.axis - 2, call.source.shape[2:]
     kernel = call.setting("kernel_shape") or call.inputs[3 if kind == "QLinearConv" else 1].shape[2:]
-    stride = call.setting("strides", default=ones)[at]
-    span = (kernel[at] - 1) * call.setting("dilations", default=ones)[at]
-    length, result = call.source.shape[track.axis], call.output.shape[track.axis]
-    least = most = call.setting("pads", default=[0] * len(ones))[at]
-    if call.setting("auto_pad", default="").startswith("SAME") or call.setting("output_shape"):
-        if kind == "ConvTranspose":
-            extra = call.setting("output_padding", default=[0] * len(ones))[at]
-            total = (length - 1) * stride + span + 1 + extra - result
-        else:
-            total = max(0, (result - 1) * stride + span + 1 - length)
-        least, most = total // 2, ceil_div(total, 2)
-    if kind == "ConvTranspose":
-        return call.moved(track, Fraction(1, stride), lambda i: (-((span - least - i) // stride), (i + most) // stride))
-    return call.moved(track, stride, lambda i: (i * stride - most, i * stride - least + span))
+    settings = {name: value for name, value in call.node.attributes.items() if name in _WINDOW_ATTRIBUTES}
+    spreads = kind == "ConvTranspose"
+    window = transposed_window(image, kernel, **settings) if spreads else sliding_window(image, kernel, **settings)[0]
+    stride, before, span = window.strides[at], window.before[at], (kernel[at] - 1) * window.dilations[at]
+    if spreads:
+        return call.moved(
+            track, Fraction(1, stride), lambda i: (ceil_div(i + before - span, stride), (i + before) // stride)
+        )
+    return call.moved(track, stride, lambda i: (i * stride - before, i * stride - before + span))
 
 
 def _resize(call: Call, track: Track) -> Track:
@@ -103,24 +108,30 @@ def _resize(call: Call, track: Track) -> Track:
     if scales:
         scale = Fraction(scales[axes.index(track.axis)] if track.axis in axes else 1)
     transform = "asymmetric" if old else call.setting("coordinate_transformation_mode", default="half_pixel")
+    if not scales and call.setting("keep_aspect_ratio_policy", default="stretch") != "stretch":
+        raise NotLocalError("keeps the aspect ratio, so its scale depends on the image's size")
     if scale == 1 and transform != "tf_crop_and_resize":
         return track
     if transform not in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
         raise NotLocalError(f"uses {transform}, under which positions depend on the image's size")
-    if scale.denominator > 64 or call.setting("keep_aspect_ratio_policy", default="stretch") != "stretch":
+    if scale.denominator > 64:
         raise NotLocalError(f"scales by {float(scale):.8g}, which is not a simple ratio")
     mode, rounding = call.setting("mode", default="nearest"), call.setting("nearest_mode", default="round")
+    if old:
+        rounding = "ceil" if scale < 1 else "floor"
     radius = (2 if mode == "cubic" else 1) / (min(scale, Fraction(1)) if call.setting("antialias") else Fraction(1))
 
     def reach(index: int) -> tuple[int, int]:
         at = index / scale if transform == "asymmetric" else (index + _HALF) / scale - _HALF
-        if mode != "nearest" or (old and scale < 1):
-            return math.floor(at - radius) + 1, math.ceil(at + radius) - 1
-        if old or rounding == "floor":
+        if mode != "nearest":  # a tap of weight 0 counts too, since 0 times a margin's Inf is NaN
+            return math.floor(at) + 1 - math.ceil(radius), math.floor(at) + math.ceil(radius)
+        if rounding == "floor":
             return math.floor(at), math.floor(at)
         return (math.ceil(at),) * 2 if rounding == "ceil" else (math.ceil(at - _HALF), math.floor(at + _HALF))
 
-    return call.moved(track, 1 / scale, reach)
+    moved = call.moved(track, 1 / scale, reach)
+    # pytorch_half_pixel puts a lone element somewhere else.
+    return moved.sparing(call.output.shape[track.axis] - 2) if transform == "pytorch_half_pixel" else moved
 
 
 def _pad(call: Call, track: Track) -> Track:
@@ -129,7 +140,14 @@ def _pad(call: Call, track: Track) -> Track:
         return track
     if call.setting("mode") == "wrap":
         raise NotLocalError("wraps the image around")
-    before = call.setting("pads", 1)[axes.index(track.axis)]
+    before, after = call.setting("pads", 1)[axes.index(track.axis) :: len(axes)]
+    if call.setting("mode") == "reflect":
+        # A tile at the image's border mirrors this many of its own elements, which its cut edge must not have spoiled.
+        start, end = max(-before, 0), call.source.shape[track.axis] + min(after, 0)
+        if before > 0:
+            track = track.sparing(min(track.last, end) - 1 - before)
+        if after > 0:
+            track = track.sparing(end - max(track.first, start) - 1 - after)
     return call.moved(track, 1, lambda i: (i - before, i - before))
 
 
@@ -142,7 +160,10 @@ def _slice(call: Call, track: Track) -> Track:
     step = call.setting("steps", 4, [1] * len(axes))[at]
     if step < 0:
         raise NotLocalError("mirrors the image")
-    start = starts[at] if starts[at] >= 0 else max(0, starts[at] + call.source.shape[track.axis])
+    length, start = call.source.shape[track.axis], max(starts[at], 0)
+    real_length = length + call.untraced / track.step
+    if -real_length < starts[at] < 0 or length < call.setting("ends", 2)[at] < real_length:
+        raise NotLocalError("keeps a part that does not grow with the image")
     return call.moved(track, step, lambda i: (start + i * step, start + i * step))
 
 
@@ -165,7 +186,10 @@ def _reshape(call: Call, track: Track) -> Track:
     axes = [axis for axis in range(len(shape)) if math.prod(shape[:axis]) == outer]
     if not axes:
         raise NotLocalError("mixes the image's rows or columns with another axis")
-    return _regrouped(call, track, axes[0] if call.source.shape[track.axis] == 1 else axes[-1])
+    length = call.source.shape[track.axis]
+    # An axis of one element cannot be told from its like, so tiles keep two.
+    moved = _regrouped(call, track.sparing(length - 2), axes[0] if length == 1 else axes[-1])
+    return moved.sparing(shape[moved.axis] - 2)
 
 
 def _transpose(call: Call, track: Track) -> Track:
@@ -258,5 +282,5 @@ POINTWISE = frozenset(
     Xor""".split()  # noqa: SIM905
 )
 
-# Their other inputs are sizes, which may be computed from the image's own.
-TAKE_SIZES = frozenset({"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Upsample"})
+# The input that may be computed from the image's own size, since it decides nothing but the shapes of the outputs.
+SIZE_INPUTS = {"Expand": 1, "Reshape": 1, "Resize": 3, "Slice": 2, "Split": 1}

@@ -105,7 +105,6 @@ class _Search:
     def __init__(self, session: Untiled, images: Images, names: Sequence[str]) -> None:
         self._session, self._images, self._names = session, images, names
         self.largest = images.fixed[0] or images.size[0], images.fixed[1] or images.size[1]
-        self._reaches: dict[tuple[int, int], Reach] = {}
 
     def feeds_for(self, size: tuple[int, int]) -> dict[str, Any]:
         return self._session.prepare_feeds(self._images.blank(*size))
@@ -135,7 +134,7 @@ class _Search:
     def tiles(self, size: tuple[int, int]) -> _Tiles:
         if size == self._images.size:
             return _Tiles(size)
-        reach = self._reach(size)
+        reach = self._overall_reach if size == self.largest else self._reach(size)
         self._overall_reach.require_same(reach)
         origins = tuple(side.origins(tile) for side, tile in zip(self._sides(), size))
         outputs = {}
@@ -158,10 +157,11 @@ class _Search:
         return size, size == least
 
     def _lengths(self, side: Side, fixed: int | None, tile: int | None) -> list[int]:
-        if fixed and fixed != side.length and (side.stride(fixed) <= 0 or (side.length - fixed) % side.alignment):
+        if fixed and not side.allows(fixed):
             raise InputError(
                 f"the model takes a side of exactly {fixed}, and tiles of that size cannot cover {side.length} pixels: "
-                f"they move by multiples of {side.alignment} and overlap by {math.ceil(side.overlap)}"
+                f"they move by multiples of {side.alignment}, overlap by {math.ceil(side.overlap)} "
+                f"and need at least {side.least}"
             )
         sizes = [fixed] if fixed else side.sizes()
         if tile is not None and sizes[-1] > tile:
@@ -171,7 +171,8 @@ class _Search:
     def _sides(self) -> list[Side]:
         reach = self._overall_reach
         return [
-            Side(length, reach.alignment[side], reach.overlap(side)) for side, length in enumerate(self._images.size)
+            Side(length, reach.alignment[side], reach.overlap(side), reach.least(side))
+            for side, length in enumerate(self._images.size)
         ]
 
     @cached_property
@@ -180,7 +181,7 @@ class _Search:
         size, shift = self.largest, _LIKELY_SHIFT
         while True:
             try:
-                reach = self._reach(size)
+                reach = self._reach(size, [whole - side for whole, side in zip(self.largest, size)])
             except LimitError:
                 rows, columns = (side - side // 2 // shift * shift for side in size)
                 if (rows, columns) == size or any(self._images.fixed):
@@ -191,18 +192,10 @@ class _Search:
                 return reach
             size, shift = self.largest, math.lcm(shift, *reach.alignment)
 
-    def _reach(self, size: tuple[int, int]) -> Reach:
-        if size not in self._reaches:
-            session, images = self._session, self._images
-            self._reaches[size] = find_reach(
-                session.compiler.model,
-                session.compiler.limits,
-                self.feeds_for(size),
-                images.names,
-                images.axes,
-                self._names,
-            )
-        return self._reaches[size]
+    def _reach(self, size: tuple[int, int], untraced: Sequence[int] = (0, 0)) -> Reach:
+        compiler, images = self._session.compiler, self._images
+        feeds = self.feeds_for(size)
+        return find_reach(compiler.model, compiler.limits, feeds, images.names, images.axes, self._names, untraced)
 
 
 def _report(progress: Progress | None, done: int, total: int, session: Untiled) -> None:

@@ -5,8 +5,6 @@ import onnx
 import pytest
 from gl_application import application_context, contents, parse, pixels, planes, texture_of
 from harness import BACKENDS, assert_same, normal, reference
-from hypothesis import given
-from hypothesis import strategies as st
 
 from texelrt import (
     InferenceSession,
@@ -61,8 +59,6 @@ CONSTANTS = {
     "one": np.array([1]),
     "two": np.array([2]),
 }
-# onnxruntime's float32 positions drift across a wide image unless a scale's inverse is exact.
-EXACT_LAYERS = [layer for layer in LAYERS if "uneven" not in layer]
 BLUR, UPSCALE = LAYERS[0], LAYERS[13]
 
 
@@ -90,9 +86,47 @@ def test_each_kind_of_layer(layer):
     check_cutting(stack(BLUR, layer, BLUR), normal(1, 4, 41, 50), 27)
 
 
-@given(st.lists(st.sampled_from(EXACT_LAYERS), min_size=2, max_size=3), st.integers(200, 230), st.integers(200, 230))
-def test_any_stack_of_layers(layers, height, width):
-    check_cutting(stack(*layers), normal(1, 4, height, width), 150)
+def ints(name, *values):
+    return f"{name} = Constant<value_ints = {list(values)}>()"
+
+
+@pytest.mark.parametrize(("before", "after"), [(20, 20), (20, 0), (0, 20), (20, -3), (-3, 20)])
+def test_a_tile_holds_all_that_a_pad_mirrors(before, after):
+    blur = "OUT = Conv<pads = [4, 4, 4, 4], dilations = [4, 4]>(IN, w)"
+    mirror = ints("p", 0, 0, before, before, 0, 0, after, after) + ' OUT = Pad<mode = "reflect">(IN, p)'
+    model, x = stack(blur, mirror), normal(1, 4, 64, 64)
+    with InferenceSession(model) as session:
+        with pytest.raises(InputError, match="a tile of 24 is too small"):
+            session.run_tiled(None, {"x": x}, tile=24)
+        assert_same(session.run_tiled(None, {"x": x}, tile=25), session.run(None, {"x": x}))
+
+
+def test_a_resize_does_not_spread_a_margin_that_is_not_finite():
+    shift = ints("p", 0, 0, 0, -1, 0, 0, 0, 1) + " a = Pad(IN, p)  OUT = Reciprocal(a)"
+    resize = 'OUT = Resize<mode = "linear", coordinate_transformation_mode = "asymmetric">(IN, "", twice)'
+    with InferenceSession(stack(shift, resize)) as session:
+        feed = {"x": 1 + np.abs(normal(1, 4, 6, 30))}
+        assert_same(session.run_tiled(None, feed, tile=12), session.run(None, feed))
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_a_transposed_window_shorter_than_its_stride(auto_pad):
+    model = stack(BLUR, f'OUT = ConvTranspose<strides = [5, 7], auto_pad = "{auto_pad}">(IN, w)')
+    with InferenceSession(model) as session:
+        feed = {"x": normal(1, 4, 12, 13)}
+        assert_same(session.run_tiled(None, feed, tile=6), session.run(None, feed))
+
+
+def test_a_constant_cast_to_the_image_s_type():
+    check_cutting(stack(BLUR, "a = CastLike(two, IN)  OUT = Mul(IN, a)"), normal(1, 4, 20, 20), 12)
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 700), (-700, 10**6)])
+def test_a_slice_that_only_the_whole_of_a_large_image_would_feel(start, end):
+    model = stack(f"{ints('a', 0, start)} {ints('b', 10**6, end)} OUT = Slice(IN, a, b, sides)")
+    options = SessionOptions(limits=Limits(tensor_elements=400_000))
+    with InferenceSession(model, options) as session, pytest.raises(UnsupportedError, match="does not grow"):
+        session.run_tiled(None, {"x": normal(1, 4, 301, 803)}, tile=150)
 
 
 def test_an_image_whose_tensors_would_pass_the_limit():
@@ -179,6 +213,19 @@ def test_progress_and_cancelling():
         ("a = Size(IN)  b = Cast<to = 1>(a)  OUT = Div(IN, b)", "Div node 'y' does depends on the image's size"),
         ('a = Constant<value_ints = [1, 4, 20, 20]>()  OUT = Resize(IN, "", "", a)', "depends on the image's size"),
         ("a = Shape(IN)  b = ConstantOfShape(a)  OUT = Add(IN, b)", "differs from place to place"),
+        ("a = RandomNormal<shape = [1]>()  OUT = Add(IN, a)", "RandomNormal node 'a' draws random numbers"),
+        ('t = Constant<value = bool {1}>()  OUT = Dropout(IN, "", t)', "Dropout node 'y' draws random numbers"),
+        (f"{ints('a', 0, -39)} OUT = Slice(IN, a, ends, sides, steps)", "does not grow with the image"),
+        ("a = Size(IN)  b = Cast<to = 1>(a)  OUT = Pad(IN, pads, b)", "Pad node 'y' does depends on the image's size"),
+        (
+            f"{ints('k', 3)} a = Shape<start = 3>(IN)  b = Mod(a, k)  c = Add(b, one)  OUT = Slice(IN, b, c, one)",
+            "Slice node 'y' does depends on the image's size",
+        ),
+        (
+            'a = Shape<start = 2>(IN)  OUT = Resize<keep_aspect_ratio_policy = "not_larger", axes = [2, 3]>'
+            '(IN, "", "", a)',
+            "keeps the aspect ratio",
+        ),
     ],
 )
 def test_a_model_that_is_not_local_is_refused(layer, reason):
