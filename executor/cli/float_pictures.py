@@ -57,7 +57,7 @@ def openexr() -> Any:
     try:
         return importlib.import_module("OpenEXR")
     except ImportError:
-        raise InputError("EXR files need the OpenEXR package: pip install 'texelrt[exr]'") from None
+        raise InputError('EXR files need the OpenEXR package: run pip install ".[exr]" in a clone of texelrt') from None
 
 
 @contextmanager

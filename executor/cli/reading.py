@@ -13,9 +13,9 @@ from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 
-from texelrt.cli.console import report
+from texelrt.cli.depths.formats import decode_picture
 from texelrt.cli.float_pictures import float_format, parse_pfm, read_exr
 from texelrt.glsl.errors import InputError, TexelError
 
@@ -26,13 +26,6 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# For each of Pillow's ways to read a 16-bit PNG, another that gives the low bytes, and the channels that hold them.
-_LOW_BYTES = {
-    "RGB;16B": ("RGB;16L", [0, 1, 2]),
-    "RGBA;16B": ("RGBA;16L", [0, 1, 2, 3]),
-    "LA;16B": ("RGBA", [1, 1, 1, 3]),
-}
-_BITS_PER_SAMPLE = 258  # a TIFF tag
 
 
 @contextmanager
@@ -100,61 +93,15 @@ def is_float_picture(path: Path) -> bool:
 def read_picture(path: Path) -> NDArray[np.float32]:
     """Upright pixels in 0..1, as [height, width, 3], or [height, width, 4] where some are not opaque."""
     with _opened(path) as file:
-        if kind := float_format(file.read(4)):
-            file.seek(0)
-            return parse_pfm(file.read(), repr(str(path))) if kind == "pfm" else _without_opaque_alpha(read_exr(path))
-        image = Image.open(file)
-        if image.format == "EPS":  # Pillow would hand it to Ghostscript, which runs it
-            raise InputError(f"{str(path)!r} is a PostScript program; save it as PNG")
-        # A camera's MPO is a JPEG with previews after it.
-        if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
-            raise InputError(f"{str(path)!r} holds {frames} frames; save the one that is meant as a picture of its own")
-        if image.format == "PNG" and image.tile[0][3] in _LOW_BYTES:
-            return _without_opaque_alpha(_deep_png(image, file))
-        if _is_deep_colour(image):
-            report(f"only the top 8 bits of each colour in {str(path)!r} are read; PNG, PFM and EXR are read in full")
-        return _without_opaque_alpha(_rgba(image, path))
-
-
-def _deep_png(image: Any, file: IO[bytes]) -> NDArray[np.float32]:
-    """Pillow keeps only the high byte of 16-bit colour, so the file is decoded again as if the bytes were swapped."""
-    codec, extents, offset, raw_mode = image.tile[0]
-    high = np.asarray(ImageOps.exif_transpose(image), np.uint16)
-    again: Any = Image.open(file)
-    again.tile = [(codec, extents, offset, _LOW_BYTES[raw_mode][0])]
-    stored = high << 8 | np.asarray(ImageOps.exif_transpose(again))[..., _LOW_BYTES[raw_mode][1]]
-    if "transparency" in image.info:
-        stored = np.dstack([stored, 65535 * (stored != image.info["transparency"]).any(axis=-1)])
-    pixels: NDArray[np.float32] = stored.astype(np.float32) / np.float32(65535)
-    return pixels
-
-
-def _is_deep_colour(image: Any) -> bool:
-    if image.format == "TIFF":
-        return len(image.getbands()) > 1 and max(image.tag_v2.get(_BITS_PER_SAMPLE, (8,))) > 8
-    scaled = image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] != "raw"
-    return bool(scaled and image.tile[0][3][-1] > 255)
+        kind, subject = float_format(file.read(4)), repr(str(path))
+        file.seek(0)
+        if kind == "pfm":
+            return parse_pfm(file.read(), subject)
+        return _without_opaque_alpha(read_exr(path) if kind == "exr" else decode_picture(file.read(), subject))
 
 
 def _without_opaque_alpha(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.ascontiguousarray(pixels[..., :3]) if (pixels[..., 3:] == 1).all() else pixels
-
-
-def _rgba(image: Image.Image, path: Path) -> NDArray[np.float32]:
-    upright = ImageOps.exif_transpose(image)
-    # Pillow's own conversion of the deep grey modes clips them at 255.
-    if upright.mode.startswith("I;16") or (upright.mode == "I" and image.format in ("PNG", "PPM")):
-        white = 65535
-    elif upright.mode == "F":
-        white = 1
-    elif upright.mode == "I":
-        raise InputError(f"{str(path)!r} holds signed or 32-bit integers, whose white is unknown; save it as .npy")
-    else:
-        return np.asarray(upright.convert("RGBA"), np.float32) / np.float32(255)
-    stored = np.asarray(upright)
-    grey = stored.astype(np.float32) / np.float32(white)
-    alpha = stored != image.info.get("transparency", np.inf)
-    return np.stack([grey, grey, grey, alpha], axis=-1, dtype=np.float32)
+    return np.ascontiguousarray(pixels[..., :3] if (pixels[..., 3:] == 1).all() else pixels)
 
 
 def read_labels(path: Path) -> list[str]:
