@@ -57,7 +57,9 @@ float floor_fmod(float a, float b) {
 }
 
 // Drivers multiply by a reciprocal, so 21 / 7 may fall just short of 3, and a Floor or a Cast would then give 2.
+// The reciprocal of a divisor above 2^126 would be flushed to zero, so such a divisor and its dividend are quartered.
 float whole_div(float a, float b) {
-    float ratio = a / b, nearest = roundEven(ratio);
+    bool vast = abs(b) > 8e37;
+    float ratio = either(vast, a * 0.25, a) / either(vast, b * 0.25, b), nearest = roundEven(ratio);
     return !is_nan(ratio) && floor(b) == b && abs(a) < 16777216.0 && nearest * b == a ? nearest : ratio;
 }
