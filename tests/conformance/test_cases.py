@@ -1,52 +1,16 @@
-"""The graphs in cases/, one for each kind of fault that GPU runtimes are known for.
-
-A `# run:` line is one run, and a file's runs share a session. It gives an input's values, repeated to fill the shape,
-or its shape; other inputs are standard normal.
-"""
-
-import json
-from pathlib import Path
+"""The graphs in cases/, one for each kind of fault that GPU runtimes are known for."""
 
 import numpy as np
-import onnx
 import pytest
+from case_files import CASES, load, parsed, precision_of
 from harness import BACKENDS, PATHS, Session, assert_same, assert_valid_webgl2, check_model, graph_model, reference
 from onnx import helper, numpy_helper
 
 import texelrt
 
-CASES = {int(path.name[:2]): path for path in sorted(Path(__file__).with_name("cases").glob("*.onnxtxt"))}
 EXACT = {7, 9, 12, 13, 17, 19, 22, 23, 24, 25, 31, 63}
 TOLERANCES = {28: (1e-3, 0), 30: (1e-6, 0), 62: (1e-6, 0), 64: (1e-2, 0), 65: (1e-2, 0)} | dict.fromkeys(EXACT, (0, 0))
 RUN_TIME_INPUTS = {31: "i"}  # otherwise the first input
-
-
-def parsed(number, *edit):
-    """`edit` is a piece of the text and its replacement."""
-    text = "\n".join(line for line in CASES[number].read_text().splitlines() if not line.startswith("#"))
-    assert not edit or edit[0] in text
-    return onnx.parser.parse_model(text.replace(*edit) if edit else text)
-
-
-def load(number, *edit):
-    """The model and the feeds of each run."""
-    model, lines = parsed(number, *edit), CASES[number].read_text().splitlines()
-    generator = np.random.default_rng(number)
-
-    def value(declared, given):
-        shape = given["shape"] if isinstance(given, dict) else [size.dim_value for size in declared.shape.dim]
-        dtype = helper.tensor_dtype_to_np_dtype(declared.elem_type)
-        if given is None or isinstance(given, dict):
-            return generator.standard_normal(shape, np.float32).astype(dtype, copy=False)
-        return np.resize(np.array(given, dtype), shape)
-
-    runs = [json.loads(line.removeprefix("# run:")) for line in lines if line.startswith("# run:")]
-    return model, [{x.name: value(x.type.tensor_type, run.get(x.name)) for x in model.graph.input} for run in runs]
-
-
-def precision_of(number):
-    lines = CASES[number].read_text().splitlines()
-    return next((line.split()[-1] for line in lines if line.startswith("# precision:")), "fp32")
 
 
 def with_initializers(model, runs, kept):

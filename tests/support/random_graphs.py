@@ -237,10 +237,19 @@ class Builder:
         output, window = self.window(x)
         return self.node(self.random.choice(["MaxPool", "AveragePool"]), [x], (*x.shape[:2], *output), **window)
 
-    def grow(self):
+    def steps(self):
+        """Those that take a value, and those that also take one of its axes."""
         plain = [self.unary, self.binary] * 3 + [self.transpose, self.reshape, self.matmul, self.conv] * 2
         plain += [self.where, self.expand, self.pool, self.attend, self.pause]
-        along = [self.slice, self.pad, self.concat, self.gather, self.reduce, self.softmax, self.normalise]
+        return plain, [self.slice, self.pad, self.concat, self.gather, self.reduce, self.softmax, self.normalise]
+
+    def with_number(self, op_type, x, number):
+        """The number is a literal, or fills a weight."""
+        shape = x.shape[-1] if x.rank and is_fixed(x.shape[-1]) and self.random.random() < 0.3 else ()
+        return self.node(op_type, [x, self.constant(np.full(shape[:1], number), np.float32)], x.shape)
+
+    def grow(self):
+        plain, along = self.steps()
         x = self.values[-1] if self.random.random() < 0.7 else self.random.choice(self.values)
         step = self.random.choice(plain + along * (x.rank > 0))
         lists = self.nodes, self.inputs, self.constants, self.values
@@ -253,9 +262,73 @@ class Builder:
                 del items[length:]
 
 
-def random_graph(seed, runs=1, nodes=14, large=False):
+class ExactBuilder(Builder):
+    """Only correctly rounded operators, so that results are equal to the bit in the model's order, and in no other."""
+
+    def steps(self):
+        plain = [self.arithmetic, self.cancel, self.rescale] * 2 + [self.sign, self.absorb, self.annul]
+        return [*plain, self.transpose, self.reshape, self.where], [self.slice, self.pad, self.concat]
+
+    def sign(self, x):
+        return self.node(self.random.choice(["Neg", "Abs"]), [x], x.shape)
+
+    def arithmetic(self, x):
+        other, shape = self.operand_for(x)
+        return self.node(self.random.choice(["Add", "Sub", "Mul"]), self.random.sample([x, other], 2), shape)
+
+    def cancel(self, x):
+        term = self.random.choice([1000.1, 12582912, -3e5, 1e30])
+        return self.with_number("Sub", self.with_number("Add", x, term), term)
+
+    def absorb(self, x):
+        return self.with_number("Add", self.with_number("Add", x, -1), 1e-8)
+
+    def rescale(self, x):
+        """There and back, through tiny or huge values, or beyond the range of floats."""
+        factors = self.random.choice([(1e-15, 1e15), (1e15, 1e-15), (1e-30, 1e-30, 1e30), (1e25, 1e25, 1e-25)])
+        for factor in factors:
+            x = self.with_number("Mul", x, factor)
+        return x
+
+    def annul(self, x):
+        zero = self.node("Sub", [x, x], x.shape) if self.random.random() < 0.5 else self.with_number("Mul", x, 0)
+        return self.node("Add", [zero, x], x.shape)
+
+
+class HalfBuilder(Builder):
+    """Products among values that halves cannot hold. It has no Where, which a rounding error may send either way."""
+
+    def steps(self):
+        plain, along = super().steps()
+        return [step for step in plain if step != self.where] + [self.rescaled, self.shifted, self.floored] * 6, along
+
+    def product(self, x):
+        return self.random.choice([self.matmul, self.conv])(x) or self.matmul(x) or x
+
+    def rescaled(self, x):
+        if x.rank < 2:
+            return None
+        factor, columns = self.random.choice([1e-9, 1e-6, 1e6, 1e12]), self.size()
+        operands = [self.with_number("Mul", x, factor), self.weight((x.shape[-1], columns))]
+        y = self.averaged(self.node("MatMul", operands, (*x.shape[:-1], columns)), max(x.shape[-1]))
+        return self.with_number("Div", y, factor)
+
+    def shifted(self, x):
+        term = self.random.choice([300, 2000])
+        y = self.with_number("Add", self.product(x), term)
+        return self.with_number("Sub", self.transpose(y) or y, term)
+
+    def floored(self, x):
+        """The logarithm of values that are all below the least half."""
+        y = self.product(x)
+        y = self.with_number("Mul", self.with_number("Add", self.node("Abs", [y], y.shape), 1), 1e-10)
+        y = self.transpose(y) or y
+        return self.with_number("Add", self.node("Log", [y], y.shape), 23)
+
+
+def random_graph(seed, runs=1, nodes=14, large=False, kind=Builder):
     """A model, and the feeds of each run. With several runs, some of its sizes are symbolic."""
-    builder = Builder(seed, runs, large)
+    builder = kind(seed, runs, large)
     chance = builder.random
     shape = None
     while shape is None or not builder.fits(shape):

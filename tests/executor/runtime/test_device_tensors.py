@@ -3,10 +3,12 @@
 import pickle
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 import pytest
 from gl_application import application_context, parse
-from harness import BACKENDS, Session, assert_same, normal
+from harness import BACKENDS, Session, assert_same, graph_model, normal
+from onnx.helper import make_node
 
 import texelrt
 from texelrt import DeviceTensor, InferenceSession, InputError, LimitError, OrtValue, UnsupportedError
@@ -140,3 +142,17 @@ def test_io_binding_as_onnxruntimes_clients_use_it():
             session.run_with_iobinding(binding)
         with pytest.raises(UnsupportedError, match="pointer"):
             binding.bind_input("x", "cuda", 0, np.float32, [6], 1234)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_16_bit_output_feeds_onward_as_it_reads(dtype, backend):
+    x = np.array([300, 1.01, 1e-4, -3.3], dtype)
+    with Session(graph_model([make_node("Mul", ["x", "x"], ["y"])], {"x": x}, ["y"]), backend) as session:
+        (kept,) = session.run(None, {"x": x}, keep_on_device=True)
+    with Session(graph_model([make_node("Cast", ["x"], ["y"], to=1)], {"x": x}, ["y"]), backend) as session:
+        (onward,) = session.run(None, {"x": kept})
+    with np.errstate(over="ignore"):
+        expected = (x * x).astype(np.float32)
+    np.testing.assert_array_equal(onward, expected)
+    np.testing.assert_array_equal(kept.numpy().astype(np.float32), expected)

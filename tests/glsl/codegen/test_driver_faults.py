@@ -1,10 +1,48 @@
 """Shaders that a driver is known to get wrong in their plainest form."""
 
+import re
+
 import numpy as np
 import pytest
-from harness import check_model, check_node, graph_model, normal
+from harness import Session, assert_same, check_model, check_node, graph_model, normal, reference
 from onnx import TensorProto
 from onnx.helper import make_node
+from planning_tools import dry_session, model_of
+
+from texelrt.glsl.codegen.source import Source
+
+# Subgroups of WIDTH, through shared memory. A shuffle from beyond the subgroup is undefined; this one wraps.
+NARROW_SUBGROUPS = """
+shared float lanes_[1024];
+float shuffled_(float value, uint mask) {
+    lanes_[gl_LocalInvocationIndex] = value;
+    memoryBarrierShared(); barrier();
+    float other = lanes_[gl_LocalInvocationIndex ^ (mask % WIDTH)];
+    memoryBarrierShared(); barrier();
+    return other;
+}
+"""
+TRUNCATING_PACK = """
+uint truncated_(float x) {
+    uint bits = floatBitsToUint(min(abs(x), 65504.0));
+    uint size = bits < 0x38800000u ? uint(abs(x) * 16777216.0) : (bits >> 13) - (112u << 10);
+    return (floatBitsToUint(x) >> 31 << 15) | (floatBitsToUint(abs(x)) == 0x7f800000u ? 0x7c00u : size);
+}
+uint packed_(vec2 v) { return truncated_(v.x) | truncated_(v.y) << 16; }
+"""
+
+
+def emulate(monkeypatch, functions, names):
+    """Compute shaders get `functions` and have `names` replaced, as on a driver that is not NVIDIA's."""
+    text = Source.text
+
+    def rewritten(source, *uniform):
+        result = re.sub(r"#extension GL_KHR_shader_subgroup.*\n", "", text(source, *uniform))
+        for name, replacement in {**names, "GL_NV_shader_thread_group": "ANOTHER_VENDOR"}.items():
+            result = result.replace(name, replacement)
+        return result.replace("#version 430\n", "#version 430\n" + functions)
+
+    monkeypatch.setattr(Source, "text", rewritten)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (5, 4), (7, 2, 8)])
@@ -23,3 +61,56 @@ def test_a_change_of_sign_before_a_conversion_to_float(dtype, through):
     feeds = {"x": np.uint32([0, 1, 2**24 + 1, 2**31 - 1, 2**31, 2**31 + 129, 2**32 - 1]).view(dtype)}
     nodes = [make_node("Cast", ["x"], ["i"], to=through), make_node("Cast", ["i"], ["y"], to=TensorProto.FLOAT)]
     check_model(graph_model(nodes, feeds, ["y"]), feeds, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("width", "in_shader"), [(4, 4), (8, 8), (16, 16), (32, 32), (8, 32)])
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = Softmax(x)", (5, 200)),
+        ("y = LayerNormalization(x, scale)", (2, 4096)),
+        ("t = Transpose(x) p = MatMul(x, t) s = Softmax(p) y = MatMul(s, x)", (40, 8)),
+    ],
+    ids=["softmax", "long rows", "attention"],
+)
+def test_subgroups_smaller_than_the_driver_reports(body, shape, width, in_shader, monkeypatch):
+    names = {
+        "subgroupShuffleXor": "shuffled_",
+        "gl_SubgroupSize": f"{in_shader}u",
+        "gl_NumSubgroups": f"uint(GROUP / {width})",
+    }
+    emulate(monkeypatch, NARROW_SUBGROUPS.replace("WIDTH", f"{width}u"), names)
+    model, feeds = model_of(body, {"x": shape}, scale=shape[-1:])
+    with Session(model, "compute", subgroup_size=32) as session:
+        assert_same(session.run(None, feeds), reference(model, feeds))
+        assert any("= shuffled_(" in step.program.source for step in session.steps())
+
+
+def test_halves_are_rounded_where_packing_truncates(monkeypatch):
+    emulate(monkeypatch, TRUNCATING_PACK, {"packHalf2x16": "packed_", "unpacked_": "unpackHalf2x16"})
+    x = normal(8, 16)
+    x[0] = 7e4
+    x[1] *= 1e-6
+    body = "p = MatMul(x, w) y = MatMul(p, w)"
+    model, feeds = model_of(body, {"x": x}, w=np.eye(16, dtype=np.float32))
+    with Session(model, "compute", precision="fp16", half_arithmetic=False) as session:
+        (y,) = session.run(None, feeds)
+    assert not np.isfinite(y[0]).any()
+    np.testing.assert_array_equal(y[1:], x[1:].astype(np.float16))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "body", "shape", "weights"),
+    [
+        ("rows", "y = Softmax(x)", (2, 4096), (1,)),
+        ("gemm_direct", "y = MatMul(x, w)", (1, 512), (512, 64)),
+        ("gemm_shared", "y = MatMul(x, w)", (1024, 256), (256, 512)),
+        ("winograd", "y = Conv<pads=[1,1,1,1]>(x, w)", (1, 32, 256, 256), (32, 32, 3, 3)),
+        ("attention", "t = Transpose(x) p = MatMul(x, t) s = Softmax(p) y = MatMul(s, x)", (40, 8), (1,)),
+    ],
+)
+def test_every_barrier_follows_a_memory_barrier(kernel, body, shape, weights):
+    model, feeds = model_of(body, {"x": shape}, w=weights)
+    (step,) = [step for step in dry_session(model).plan(feeds).steps if step.kernel.name.startswith(kernel)]
+    source = step.program.source
+    assert source.count("barrier();") == source.count("memoryBarrierShared(); barrier();") > 0
