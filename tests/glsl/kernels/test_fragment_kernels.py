@@ -26,7 +26,8 @@ def layer(op_type, x, weights, *, constant=True, **attributes):
     nodes = [
         helper.make_node("Mul", ["x", "x"], ["square"]),
         helper.make_node("Div", ["square", "x"], ["same"]),
-        helper.make_node(op_type, ["same", "w"], ["product"], **attributes),
+        helper.make_node("Tanh", ["same"], ["bounded"]),  # a quotient may be too large for halves
+        helper.make_node(op_type, ["bounded", "w"], ["product"], **attributes),
         helper.make_node("Add", ["product", "bias"], ["biased"]),
         helper.make_node("LeakyRelu", ["biased"], ["y"], alpha=0.5),
     ]
