@@ -12,4 +12,4 @@ class Limits:
     host_bytes: int = 8 * 2**30  # constants that the model asks to be computed, not those that it stores
     nodes: int = 2_000_000  # counted with functions and loops expanded
     depth: int = 64  # subgraphs and functions inside each other
-    loop_trips: int = 10_000  # loops unroll, at some milliseconds of planning a trip
+    loop_trips: int = 200_000  # of one Loop, Scan or recurrent operator

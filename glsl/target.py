@@ -25,6 +25,8 @@ class Target:
     processors: int = 16  # how many work groups run side by side, roughly
     mipmaps: bool = False  # whether passes can be summed by mipmap generation, which the browser's player lacks
     software: bool = False
+    # The most flops in one submission. A desktop resets a GPU that is busy for 2 s; at 100 GFLOP/s this takes 0.25.
+    longest_work: int = 25 * 10**9
     half: bool = False  # precision="fp16"
     uses_kernels: bool = True  # False computes Conv and MatMul from their definitions, as an oracle
 

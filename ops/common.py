@@ -52,11 +52,14 @@ def in_layout(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: in
     return move_axis(function(move_axis(x, x.rank - 1, 1)), 1, x.rank - 1)
 
 
-def on_host(function: Callable[..., Array], *inputs: Tensor) -> Tensor:
-    """For strings, which no shader can hold."""
+def on_host(function: Callable[..., Array], *inputs: Tensor, free_axis: int | None = None) -> Tensor:
+    """For strings, which no shader can hold, and results whose size along `free_axis` depends on values.
+
+    `function` runs after the trace, so it must take any free size as an input, and not in its closure.
+    """
     if all(x.constant for x in inputs):
         return constant(function(*[x.numpy() for x in inputs]))
-    return current().run_on_host(lambda *arrays: [function(*arrays)], inputs)[0]
+    return current().run_on_host(lambda *arrays: [function(*arrays)], inputs, [free_axis])[0]
 
 
 def moves_elements(function: Function) -> Function:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import ceil, isfinite
 
 import numpy as np
 
+from texelrt.glsl.ir.algebra import call
 from texelrt.glsl.ir.kinds import is_float
-from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+)
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import expand
 from texelrt.ops.cast import converted
@@ -61,13 +66,26 @@ def number_range(start: AlsoRead, limit: AlsoRead, delta: AlsoRead, *, stash_typ
     """
     require(start.size == limit.size == delta.size == 1, "start, limit and delta must each be one number")
     dtype = start.dtype
-    numbers = [current().read(x).item() for x in (start, limit, delta)]
-    first, last, step = (float(x) if is_float(dtype) else int(x) for x in numbers)
-    require(step != 0, "delta must not be zero")
-    require(isfinite((last - first) / step), f"the range from {first} to {last} by {step} has no length")
-    count = ceil((last - first) / step) if is_float(dtype) else int(-((first - last) // step))
+    count = _whole_count(start, limit, delta) if not is_float(dtype) else _float_count(start, limit, delta)
     offset, stride = scalar(start, "start"), scalar(delta, "delta")
     return compute([max(count, 0)], dtype, lambda at: converted(at * stride[()] + offset[()], dtype))
+
+
+def _whole_count(start: Tensor, limit: Tensor, delta: Tensor) -> int:
+    first, last, step = (current().read_sizes(x)[0] for x in (start, limit, delta))
+    require(step != 0, "delta must not be zero")
+    return ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step)
+
+
+def _float_count(start: Tensor, limit: Tensor, delta: Tensor) -> int:
+    """In double, as onnxruntime has it. Counting from 0 by 1 is exact in any type, so then the limit can stay free."""
+    first, step = (float(current().read(x).item()) for x in (start, delta))
+    require(step != 0, "delta must not be zero")
+    if (first, step) == (0, 1) and not limit.constant:
+        return current().read_sizes(apply(partial(call, "ceil"), limit, dtype=np.int64))[0]
+    last = float(current().read(limit).item())
+    require(isfinite((last - first) / step), f"the range from {first} to {last} by {step} has no length")
+    return ceil((last - first) / step)
 
 
 @operator("EyeLike", 9)

@@ -9,7 +9,11 @@ from texelrt.glsl.ir.algebra import clamp, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.faults import check_range, fail_if
 from texelrt.glsl.ir.kinds import INDEX, Shape, is_float
+from texelrt.glsl.ir.sizes import (
+    same,
+)
 from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.ir.views import replace
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, moves_elements, require
@@ -17,17 +21,20 @@ from texelrt.ops.registry import Int, operator
 
 
 def check_indices(indices: Tensor, extent: int) -> None:
-    check_range(indices, -extent, extent - 1, f"an index is out of range for an axis of size {extent}")
+    check_range(indices, -extent, extent - 1, Message("an index is out of range for an axis of size {}", (extent,)))
 
 
 def check_index_rows(indices: Tensor, extents: Shape) -> None:
     """The last axis of `indices` holds one index for each of `extents`."""
-    if len(set(extents)) == 1:
+    if extents and all(same(extent, extents[0]) for extent in extents):
         check_indices(indices, extents[0])
     elif extents:
         sizes = constant(extents, np.int32)
         outside = compute(indices.shape, np.bool_, lambda *at: _outside(indices[at], sizes[at[-1]]))
-        fail_if(outside, f"an index is out of range for axes of sizes {list(extents)}")
+        fail_if(
+            outside,
+            Message(f"an index is out of range for axes of sizes [{', '.join(['{}'] * len(extents))}]", extents),
+        )
 
 
 def _outside(index: Expr, extent: Expr) -> Expr:
@@ -93,7 +100,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
     require({batch_axis, time_axis} == {0, 1} and x.rank >= 2, "batch_axis and time_axis must be its first two axes")
     batch, steps = x.shape[batch_axis], x.shape[time_axis]
     require(lengths.shape == (batch,), f"sequence_lens has shape {list(lengths.shape)} for a batch of {batch}")
-    check_range(lengths, 0, steps, f"a sequence length is outside 0 to {steps}")
+    check_range(lengths, 0, steps, Message("a sequence length is outside 0 to {}", (steps,)))
 
     def element(*at: Expr) -> Expr:
         length, step = lengths[at[batch_axis]].to(INDEX), at[time_axis]

@@ -18,7 +18,7 @@ from texelrt.ops.registry import Int, operator
 
 @operator("NonZero", 9, on_host=True)
 def non_zero(x: Tensor) -> Tensor:
-    return on_host(_non_zero, x)
+    return on_host(_non_zero, x, free_axis=1)
 
 
 def _non_zero(values: Array) -> Array:
@@ -32,7 +32,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     if x.dtype.hasobject:
         return on_host(lambda strings, flags: _compressed_strings(strings, flags, axis), x, condition)
     source, along = (views.reshape(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.rank))
-    chosen = on_host(partial(_chosen, extent=source.shape[along]), condition)
+    chosen = on_host(_chosen, condition, constant(source.shape[along], np.int64), free_axis=0)
 
     def element(*indices: Expr) -> Expr:
         return source[views.replace(indices, along, chosen[indices[along]].to(INDEX))]
@@ -40,8 +40,8 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     return compute(views.replace(source.shape, along, chosen.size), x.dtype, element)
 
 
-def _chosen(flags: Array, extent: int) -> Array:
-    require(not flags[extent:].any(), f"the condition selects an element beyond the {extent} that there are")
+def _chosen(flags: Array, extent: Array | int) -> Array:
+    require(not flags[int(extent) :].any(), f"the condition selects an element beyond the {extent} that there are")
     return np.flatnonzero(flags).astype(np.int32)
 
 
@@ -53,7 +53,9 @@ def _compressed_strings(strings: Array, flags: Array, axis: int | None) -> Array
 @operator("Unique", 11, on_host=True)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
     along = None if axis is None else axis_of(axis, x.rank)
-    return tuple(current().run_on_host(partial(_unique, axis=along, ascending=bool(sorted)), [x]))
+    return tuple(
+        current().run_on_host(partial(_unique, axis=along, ascending=bool(sorted)), [x], (along or 0, 0, None, 0))
+    )
 
 
 def _unique(values: Array, axis: int | None, ascending: bool) -> list[Array]:
@@ -106,10 +108,10 @@ def non_max_suppression(
         least = scalar(score_threshold, "score_threshold")[()]
         candidates = compute(scores.shape, np.float32, lambda *at: select(scores[at] > least, scores[at], np.nan))
     overlap = constant(0, np.float32) if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
-    return on_host(partial(_suppressed, most=most), measures, candidates, overlap)
+    return on_host(_suppressed, measures, candidates, overlap, constant(most, np.int64), free_axis=0)
 
 
-def _suppressed(measures: Array, scores: Array, overlap: Array, most: int) -> Array:
+def _suppressed(measures: Array, scores: Array, overlap: Array, most: Array) -> Array:
     """A score of NaN marks a box that is no candidate."""
     require(0 <= overlap <= 1, f"iou_threshold is {overlap}, and must be from 0 to 1")
     selected = []
@@ -117,7 +119,7 @@ def _suppressed(measures: Array, scores: Array, overlap: Array, most: int) -> Ar
     for batch, label in np.argwhere(candidates.any(axis=2)):
         waiting = np.flatnonzero(candidates[batch, label])
         waiting = waiting[np.argsort(-scores[batch, label, waiting], kind="stable")]
-        for _ in range(most):
+        for _ in range(int(most)):
             if not waiting.size:
                 break
             selected.append((batch, label, waiting[0]))

@@ -6,6 +6,9 @@ from math import prod
 
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.sizes import (
+    is_literal,
+)
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require
 from texelrt.ops.registry import Ints, Value, operator
@@ -20,7 +23,9 @@ def identity(x: Value) -> Value:
 @moves_elements
 def reshape(x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
     problem = f"a tensor of shape {list(x.shape)} cannot be reshaped to {list(shape)}"
-    require(min(shape, default=0) >= -1 and shape.count(-1) <= 1 and (allowzero or 0 not in shape[x.rank :]), problem)
+    require(
+        all(size >= -1 for size in shape) and shape.count(-1) <= 1 and (allowzero or 0 not in shape[x.rank :]), problem
+    )
     sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)]
     if -1 in sizes:
         known, total = -prod(sizes), x.size
@@ -42,9 +47,11 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @operator("Squeeze")
 @moves_elements
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-    dropped = {axis_of(axis, x.rank) for axis in axes} if axes else ones
-    require(dropped <= ones, f"the axes {sorted(dropped)} of shape {list(x.shape)} are not all of size 1")
+    dropped = {axis_of(axis, x.rank) for axis in axes or ()} or {axis for axis, size in enumerate(x.shape) if size == 1}
+    require(
+        all(x.shape[axis] == 1 for axis in dropped),
+        f"the axes {sorted(dropped)} of shape {list(x.shape)} are not all of size 1",
+    )
     return views.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
@@ -72,8 +79,10 @@ def expand(x: Tensor, shape: Ints) -> Tensor:
 @operator("Tile", 6)
 @moves_elements
 def tile(x: Tensor, repeats: Ints) -> Tensor:
-    require(len(repeats) == x.rank and min(repeats, default=0) >= 0, f"{list(repeats)} cannot repeat {x.rank} axes")
-    if all(count == 1 for count in repeats):
+    require(
+        len(repeats) == x.rank and all(count >= 0 for count in repeats), f"{list(repeats)} cannot repeat {x.rank} axes"
+    )
+    if all(is_literal(count, 1) for count in repeats):
         return x
     shape = [size * count for size, count in zip(x.shape, repeats)]
     return compute(shape, x.dtype, lambda *indices: x[[at % size for at, size in zip(indices, x.shape)]])

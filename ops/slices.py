@@ -8,18 +8,33 @@ from itertools import accumulate
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import clamp, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    at_most,
+    ceil_div,
+    greatest,
+    is_free,
+    least,
+    same_shape,
+)
 from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.ir.views import Span
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require, scalar
 from texelrt.ops.registry import MICROSOFT, Ints, operator
 
 
-def _span(start: int, end: int, step: int, extent: int) -> range:
+def _span(start: int, end: int, step: int, extent: int) -> Span:
     require(step != 0, "a step must not be zero")
     start, end = (at + extent if at < 0 else at for at in (start, end))
     if step > 0:
-        return range(max(start, 0), min(end, extent), step)
-    return range(min(max(start, 0), extent - 1), max(end, -1), step)
+        start, end = greatest(start, 0), _clipped(end, extent)
+    else:
+        start, end = least(greatest(start, 0), extent - 1), greatest(end, -1)
+    return Span(start, max(0, ceil_div((end - start) * (1 if step > 0 else -1), abs(step))), step)
+
+
+def _clipped(end: int, extent: int) -> int:
+    """A free end within a table is guarded, so that the slice has the very size that it was cut to."""
+    return min(end, extent) if is_free(end) else least(end, extent)
 
 
 @operator("DynamicSlice")  # its name until opset 10
@@ -29,7 +44,7 @@ def sliced(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps:
     chosen = axes_in(range(len(starts)) if axes is None else axes, x.rank)
     steps = (1,) * len(starts) if steps is None else steps
     require(len(starts) == len(ends) == len(chosen) == len(steps), "starts, ends, axes and steps differ in length")
-    ranges = [range(extent) for extent in x.shape]
+    ranges = [Span(0, extent) for extent in x.shape]
     for axis, start, end, step in zip(chosen, starts, ends, steps):
         ranges[axis] = _span(start, end, step, x.shape[axis])
     return views.strided(x, ranges)
@@ -53,7 +68,7 @@ def split_up(
 
 
 def _source_index(at: Expr, extent: int, mode: str) -> Expr:
-    if at.lo >= 0 and at.hi < extent:
+    if at_most(0, at.lo) and at_most(at.hi + 1, extent):
         return at
     if mode == "edge" or extent == 1:
         return clamp(at, 0, extent - 1)
@@ -69,14 +84,16 @@ def padded(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str, fi
     require(mode in ("constant", "edge", "reflect", "wrap"), f"{mode!r} is not a padding mode")
     if mode == "constant":
         return views.pad(x, before, after, fill)
-    kept = views.strided(x, [range(max(-a, 0), size + min(b, 0)) for a, size, b in zip(before, x.shape, after)])
+    kept = views.strided(
+        x, [Span(max(-a, 0), max(0, size + min(a, 0) + min(b, 0))) for a, size, b in zip(before, x.shape, after)]
+    )
     shape = [sum(sizes) for sizes in zip(before, x.shape, after)]
     require(kept.size or 0 in shape, f"an empty tensor has nothing to pad with in {mode} mode")
 
     def element(*indices: Expr) -> Expr:
         return kept[[_source_index(at - max(a, 0), size, mode) for at, a, size in zip(indices, before, kept.shape)]]
 
-    return kept if tuple(shape) == kept.shape else compute(shape, x.dtype, element)
+    return kept if same_shape(shape, kept.shape) else compute(shape, x.dtype, element)
 
 
 @operator("Pad", 2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,7 @@ from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.tuning_file import stored_chooser
 from texelrt.device.opengl.discovery import borrow_device, open_device, starting_driver
 from texelrt.device.opengl.views import Cutout, Surface, TextureView
-from texelrt.device.protocol import Arguments, Device, DeviceInfo, Result
+from texelrt.device.protocol import Device, DeviceInfo
 from texelrt.glsl.errors import DeviceError, InputError
 from texelrt.glsl.ir.kinds import Array, is_numeric
 from texelrt.glsl.target import Backend, Target
@@ -125,10 +125,10 @@ class InferenceSession:
         names = self._checked_names(output_names) if output_names else self._output_names
         feeds = self._feeds.prepare(input_feed)
         if into is None and not keep_on_device:
-            return self._call(Runtime.run, feeds, names, run_options)
+            return self._open_runtime().run(feeds, names, run_options)
         destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
         destinations |= self._checked_targets(into)
-        results = self._call(Runtime.run, feeds, tuple(destinations), run_options, destinations)
+        results = self._open_runtime().run(feeds, tuple(destinations), run_options, destinations)
         found = {**dict(zip(destinations, results)), **(into or {})}
         return [found[name] for name in names]
 
@@ -163,7 +163,7 @@ class InferenceSession:
         if not is_numeric(array.dtype):
             raise InputError(f"an array of {array.dtype} cannot be held on the device")
         array = np.asarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
-        return self._call(Runtime.upload, array)
+        return self._open_runtime().upload(array)
 
     def synchronize(self) -> None:
         """Wait for the GPU. A run that reads nothing back returns before its work is done."""
@@ -185,7 +185,7 @@ class InferenceSession:
         return [wrapped(name, value) for name, value in zip(output_names or self._output_names, values)]
 
     def stats(self) -> Stats:
-        return self._call(_stats)
+        return self._device.call(lambda: _stats(self._open_runtime()))
 
     def get_inputs(self) -> list[NodeArg]:
         graph = self._model.graph
@@ -240,10 +240,6 @@ class InferenceSession:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _call(self, work: Callable[[Runtime, *Arguments], Result], *arguments: *Arguments) -> Result:
-        """The runtime is looked up inside the device, since another thread may close it until then."""
-        return self._device.call(lambda: work(self._open_runtime(), *arguments))
 
     def _open_runtime(self) -> Runtime:
         if self._runtime is None:

@@ -26,7 +26,7 @@ def plan_model(model: Model, feed: Mapping[str, Array], backend: Backend) -> tup
     feeds, names = FeedChecker(model.graph).prepare(feed), tuple(info.name for info in model.graph.outputs)
     outputs: list[Any]
     try:
-        segment, outputs, _ = _compiler_without_running(model, backend).compile(feeds, names)
+        segment, outputs = _compiler_without_running(model, backend).compile(feeds, names)
         steps = list(segment.steps)
     except NeedsRunError:
         steps, outputs = _plan_by_running(model, feeds, names, backend)
@@ -55,7 +55,7 @@ def _plan_by_running(
     device = open_device(None)
     runtime = Runtime(_compiler_on(device, model, backend), device)
     try:
-        outputs = device.call(runtime.run, feeds, names)
+        outputs = runtime.run(feeds, names)
         return [step for segment in runtime.segments() for step in segment.steps], outputs
     finally:
         device.call(runtime.release)

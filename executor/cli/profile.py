@@ -60,7 +60,7 @@ def profile(arguments: argparse.Namespace) -> None:
 
 
 def _describe(number: int, step: Step, seconds: float) -> dict[str, Any]:
-    flops = step.kernel.flops // len(step.kernel.sources)
+    flops, moved = (count // len(step.kernel.sources) for count in (step.kernel.flops, step.kernel.bytes_moved))
     billions = 1e-9 / seconds if seconds > 0 else 0.0
     return {
         "pass": number,
@@ -68,9 +68,9 @@ def _describe(number: int, step: Step, seconds: float) -> dict[str, Any]:
         "nodes": list(step.nodes),
         "ms": 1000 * seconds,
         "flops": flops,
-        "bytes": step.bytes_moved,
+        "bytes": moved,
         "gflop_per_s": flops * billions,
-        "gb_per_s": step.bytes_moved * billions,
+        "gb_per_s": moved * billions,
     }
 
 

@@ -6,12 +6,16 @@ import gc
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from texelrt.compiler.plan import Segment
+from texelrt.compiler.openings import Openings
+from texelrt.compiler.plan import Branches, Segment
 from texelrt.compiler.planner import Planner
-from texelrt.compiler.recorder import Recorder, Runner, stand_in
+from texelrt.compiler.recorder import Recorder, Runner
 from texelrt.compiler.tracer import Constants, Tracer
 from texelrt.compiler.tuning_file import Chooser
+from texelrt.compiler.variation import Variation
 from texelrt.glsl.errors import InputError, ModelError
+from texelrt.glsl.ir.sizes import FreeSizes
+from texelrt.glsl.ir.tracing import current_origin
 from texelrt.glsl.target import Target
 from texelrt.limits import Limits
 from texelrt.loading.graph import Model
@@ -21,7 +25,6 @@ from texelrt.ops.registry import Value
 class Compiled(NamedTuple):
     segment: Segment  # the last of the plan; without a runner, the only one
     outputs: list[Value]  # as they were traced
-    results: list[Any]  # what the runner gave for them
 
 
 class Compiler:
@@ -32,59 +35,62 @@ class Compiler:
     ) -> None:
         self.model, self.target, self.limits, self.chooser = model, target, limits, chooser
         self.planner = Planner(target, reuse_memory)
-        self._constants = Constants()
+        self.constants, self.variation = Constants(), Variation()
 
     def compile(
         self,
         feeds: Mapping[str, Any],
         outputs: Sequence[str],
+        plans: Branches | None = None,
         runner: Runner | None = None,
-        shapes_vary: bool = False,
         *,
         all_on_device: bool = False,
     ) -> Compiled:
         """Only the shapes and types of `feeds` matter. `outputs` may name any values of the graph.
 
-        `runner` runs each segment as it is planned. Without one, a model that needs a run-time value on the host
-        raises `NeedsRunError`. `all_on_device` stores even the outputs that the host has anyway.
+        `plans` gains the segments that it lacks, and `runner` runs each segment in turn. Without a runner loops unroll,
+        and a model that needs a run-time value on the host raises `NeedsRunError`. `all_on_device` stores even the
+        outputs that the host has anyway.
         """
         # Planning makes many objects and few cycles, and a full collection in the middle can double its time.
-        collects = gc.isenabled()
+        collects, recorder = gc.isenabled(), self._recorder(runner)
         try:
             gc.disable()
-            recorder = self._recorder(runner, shapes_vary)
-            if runner is not None:
-                self.planner.programs.begin_trace()
-            values = self._trace(recorder, feeds, outputs)
-            segment, results = recorder.finish(values, all_on_device)
-            return Compiled(segment, values, results)
+            values = self._trace(recorder, Branches() if plans is None else plans, feeds, outputs)
+            with recorder.active():
+                return Compiled(recorder.finish(values, all_on_device), values)
         finally:
             if collects:
                 gc.enable()
+            recorder.sizes.close()
 
     def trace(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
         """The first half of `compile`, for what needs the graph's tensors and no plan."""
-        return self._trace(self._recorder(None, False), feeds, outputs)
+        return self._trace(self._recorder(None), Branches(), feeds, outputs)
 
-    def _recorder(self, runner: Runner | None, shapes_vary: bool) -> Recorder:
+    def _recorder(self, runner: Runner | None) -> Recorder:
+        sizes = FreeSizes(current_origin)
         return Recorder(
             target=self.target,
             tensor_elements=self.limits.tensor_elements,
             host_bytes=self.limits.host_bytes,
             loop_trips=self.limits.loop_trips,
-            shapes_vary=shapes_vary,
+            sizes=sizes,
             planner=self.planner,
+            openings=Openings(sizes, self.variation, learns=runner is not None),
             runner=runner,
             chooser=self.chooser,
         )
 
-    def _trace(self, recorder: Recorder, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
+    def _trace(
+        self, recorder: Recorder, plans: Branches, feeds: Mapping[str, Any], outputs: Sequence[str]
+    ) -> list[Value]:
         invalid = ModelError if self._is_static else InputError
-        tracer = Tracer(self.model, self._constants, recorder, self.limits, invalid)
+        tracer = Tracer(self.model, self.constants, recorder, self.limits, invalid)
         recorder.live_values = tracer.live_values
         try:
             with recorder.active():
-                return tracer.run({name: stand_in(name, value) for name, value in feeds.items()}, outputs)
+                return tracer.run(recorder.start(plans, feeds, tuple(outputs)), outputs)
         finally:
             recorder.live_values = list  # no cycle, so the trace is freed at once
 

@@ -11,6 +11,9 @@ import numpy as np
 
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import FLOAT, Array, is_float
+from texelrt.glsl.ir.sizes import (
+    hint,
+)
 from texelrt.glsl.ir.tensor import Tensor, ancestors
 
 # Halves lose digits below 6e-5 and end at 65,504, and a product's sum needs room above its operands.
@@ -107,7 +110,7 @@ def _size(item: Expr, sizes: list[float], is_root: bool) -> float:
     """What is not known to keep the scale of its arguments is taken to be unbounded."""
     op, first, last = item.op, item.args[0], item.args[-1]
     if op == "cast":
-        return max(-first.lo, first.hi)
+        return max(-hint(first.lo), hint(first.hi))
     if op == "select" and item.loops and last.op == "const" and last.value == -inf:  # the padding of MaxPool
         return sizes[0]
     if op in _AS_LARGEST_ARGUMENT:

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from texelrt.compiler.plan import Extent, Slot
+from texelrt.glsl.ir.sizes import (
+    greatest,
+    hint,
+)
 
 _SLOTS_CONSIDERED = 32  # keeps planning linear where very many tensors are alive at once
 
@@ -19,11 +24,11 @@ class Request(NamedTuple):
 
 
 def enclosing(a: Extent, b: Extent) -> Extent:
-    return max(a[0], b[0]), max(a[1], b[1])
+    return greatest(a[0], b[0]), greatest(a[1], b[1])
 
 
 def _area(size: Extent) -> int:
-    return size[0] * size[1]
+    return hint(size[0]) * hint(size[1])
 
 
 def assign_slots(
@@ -35,6 +40,7 @@ def assign_slots(
     """
     formats: list[str] = []
     sizes: list[Extent] = []
+    needs: list[dict[Extent, None]] = []  # of each slot; `sizes` encloses only their hints
     chosen: list[int] = []
     free: dict[str, list[int]] = defaultdict(list)
     expiring: dict[int, list[int]] = defaultdict(list)
@@ -44,18 +50,20 @@ def assign_slots(
             for slot in expiring.pop(step, ()):
                 free[formats[slot]].append(slot)
         now = request.first
-        spare = free[request.format]
+        spare, size = free[request.format], (hint(request.size[0]), hint(request.size[1]))
         costs = [
-            (_area(enclosing(sizes[spare[at]], request.size)) - _area(sizes[spare[at]]), _area(sizes[spare[at]]), at)
+            (_area(enclosing(sizes[spare[at]], size)) - _area(sizes[spare[at]]), _area(sizes[spare[at]]), at)
             for at in range(max(0, len(spare) - _SLOTS_CONSIDERED), len(spare))
         ]
-        if reuse and costs and min(costs)[0] <= _area(request.size):
+        if reuse and costs and min(costs)[0] <= _area(size):
             slot = spare.pop(min(costs)[2])
-            sizes[slot] = enclosing(sizes[slot], request.size)
+            sizes[slot] = enclosing(sizes[slot], size)
         else:
             slot = len(sizes)
             formats.append(request.format)
-            sizes.append(request.size)
+            sizes.append(size)
+            needs.append({})
+        needs[slot][request.size] = None
         expiring[request.last].append(slot)
         chosen.append(slot)
     counters: dict[str, int] = defaultdict(int)
@@ -65,4 +73,4 @@ def assign_slots(
             counters[formats[slot]] += 1
         names[slot] = Slot(formats[slot], counters[formats[slot]])
         counters[formats[slot]] += 1
-    return [names[slot] for slot in chosen], {names[slot]: size for slot, size in enumerate(sizes)}
+    return [names[slot] for slot in chosen], {names[slot]: reduce(enclosing, each) for slot, each in enumerate(needs)}

@@ -13,6 +13,11 @@ from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout, Reordered
 from texelrt.glsl.ir.expr import Expr, postorder
 from texelrt.glsl.ir.index import steps_by_one
+from texelrt.glsl.ir.sizes import (
+    hint,
+    is_literal,
+    same_shape,
+)
 from texelrt.glsl.ir.tensor import Read, Tensor, ancestors, axes_of
 from texelrt.glsl.target import Target
 
@@ -76,9 +81,14 @@ class Packing:
         axis, half = (None, False) if group.flat else self._wanted.get(root, (None, False))
         if axis is None and not group.flat:
             axis = self._natural_axis(root, set(members))
-            if axis is not None and root.shape[axis] < _FULL_ENOUGH:
+            if axis is not None and hint(root.shape[axis]) < _FULL_ENOUGH:
                 axis = None
-            if axis is None and group.anchor is not None and root.shape[-1:] == (1,) and root.size <= _FEW_ROWS:
+            if (
+                axis is None
+                and group.anchor is not None
+                and same_shape(root.shape[-1:], (1,))
+                and hint(root.size) <= _FEW_ROWS
+            ):
                 # A texel for each row gives four times the invocations, and addressing that suits every size.
                 axis = root.rank - 1
         row_axis = None
@@ -143,13 +153,13 @@ class Packing:
 
         Of a join or an enlargement, that is only the parts which are packed otherwise.
         """
-        if axis is None or operand.size < 4 * _TEXELS_WORTH_CONVERTING:
+        if axis is None or hint(operand.size) < 4 * _TEXELS_WORTH_CONVERTING:
             return {}
         misfits: dict[Tensor, int] = {}
         pending = [(operand, axis)]
         while pending:
             tensor, along = pending.pop()
-            if tensor.constant or tensor.shape[along] == 1:
+            if tensor.constant or is_literal(tensor.shape[along], 1):
                 continue
             if tensor not in inlined:
                 if self.layouts[tensor].axis != along:
@@ -162,7 +172,7 @@ class Packing:
                     pending.append((read.tensor, at))
                 elif not read.tensor.constant and counter in postorder(read.indices):
                     return {operand: axis}
-        return misfits if sum(tensor.size for tensor in misfits) < operand.size else {operand: axis}
+        return misfits if sum(hint(tensor.size) for tensor in misfits) < hint(operand.size) else {operand: axis}
 
     def _natural_axis(self, root: Tensor, inlined: set[Tensor]) -> int | None:
         """The axis along which `root` reads whole texels of its largest input."""
@@ -172,7 +182,7 @@ class Packing:
             reads = [read for read in tensor.reads if not read.tensor.constant]
             if not reads:
                 return None
-            chain.append((tensor, max(reads, key=lambda read: read.tensor.size)))
+            chain.append((tensor, max(reads, key=lambda read: hint(read.tensor.size))))
             tensor = chain[-1][1].tensor
         axis = self.layouts[tensor].axis
         for reader, read in reversed(chain):
@@ -207,7 +217,7 @@ def _axis_along(read: Read, counter: Expr) -> int | None:
 
 
 def _last_wide_axis(tensor: Tensor) -> int | None:
-    return max((axis for axis, extent in enumerate(tensor.shape) if extent > 1), default=None)
+    return max((axis for axis, extent in enumerate(tensor.shape) if not is_literal(extent, 1)), default=None)
 
 
 def _inlined_in(root: Tensor, inlined: set[Tensor]) -> list[Tensor]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from texelrt.compiler.halves import Halves, choose_halves
 from texelrt.compiler.memory import Request, assign_slots
 from texelrt.compiler.packing import Packing, Pass
-from texelrt.compiler.plan import Extent, Fault, Segment, Slot, Step, Stored, Weight, block_of
-from texelrt.compiler.programs import ProgramCache
+from texelrt.compiler.plan import Extent, Fault, Program, Segment, Slot, Step, Stored, Weight, block_of
 from texelrt.compiler.scheduler import copy_of, schedule
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
@@ -19,13 +18,22 @@ from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.reduce import reduce
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    greatest,
+    hint,
+    is_free,
+    same_shape,
+    value_of,
+)
 from texelrt.glsl.ir.tensor import Tensor
-from texelrt.glsl.ir.tracing import Check
+from texelrt.glsl.ir.tracing import Check, current
 from texelrt.glsl.target import Target
 
 # Up to these sizes, starting a copy through the staging buffer takes longer than the transfer itself.
 _INLINE_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**15, 2**18
+_CLASS_FACTOR = 16  # how much more or less work a segment's kernels may get than they were chosen for
+_LITTLE_WORK = 2**14  # texels; up to here, the time is that of starting passes
 
 
 @dataclass
@@ -35,7 +43,7 @@ class Planner:
     target: Target
     reuse_memory: bool = True
     narrows_doubles: bool = False  # whether any pass so far computes a double tensor
-    programs: ProgramCache = field(default_factory=ProgramCache)
+    _programs: WeakValueDictionary[str, Program] = field(default_factory=WeakValueDictionary)
     _kernels: WeakValueDictionary[Hashable, Kernel] = field(default_factory=WeakValueDictionary)
 
     def plan(
@@ -44,10 +52,11 @@ class Planner:
         checks: Sequence[Check] = (),
         kept: Sequence[Tensor] = (),
         resident: Mapping[Tensor, Stored] | None = None,
+        downloaded: Collection[Tensor] | None = None,
     ) -> Segment:
         """A segment whose results are `outputs`, stored flat, and which carries `kept` on. None of them is empty.
 
-        `resident` is what earlier segments carried.
+        `resident` is what earlier segments carried. The host will read `downloaded`, by default all of `outputs`.
         """
         resident = resident or {}
         flags = [_fault_flags(checks)] if checks else []
@@ -57,9 +66,17 @@ class Planner:
         needless = {each.writes: each.reads[0] for each in passes if each.writes in flat and _only_copies(each.fusion)}
         written = {tensor: needless.get(copy, copy) for tensor, copy in copies.items()}
         passes = [each for each in passes if each.writes not in needless]
-        stored, slots = self._assign_memory(passes, list(written.values()), kept, layouts, resident)
-        segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept))
-        segment.uploads = {tensor.name: place for tensor, place in stored.items() if tensor.name is not None}
+        layouts |= {feed: Layout.of(feed.shape, feed.dtype, None, self.target) for feed in kept if feed not in layouts}
+        leaving = {
+            written[each] for each in (*(outputs if downloaded is None else downloaded), *flags) if each in written
+        }
+        stored, slots = self._assign_memory(passes, [*written.values(), *kept], leaving - set(kept), layouts, resident)
+        texels = sum(layouts[each.writes].texels for each in passes)
+        _keep_to_class(texels)
+        segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept), texels_written=texels)
+        segment.uploads = {
+            tensor.name: place for tensor, place in stored.items() if tensor.name is not None and tensor not in resident
+        }
         segment.steps = tuple(step for each in passes for step in self._steps(each, stored))
         segment.results = [stored[written[each]]._replace(layout=layouts[copies[each]]) for each in outputs]
         if flags:
@@ -92,24 +109,23 @@ class Planner:
     def _assign_memory(
         self,
         passes: Sequence[Pass],
-        outputs: Sequence[Tensor],
-        kept: Sequence[Tensor],
+        lasting: Sequence[Tensor],
+        leaving: set[Tensor],
         layouts: Mapping[Tensor, Layout],
         resident: Mapping[Tensor, Stored],
     ) -> tuple[dict[Tensor, Stored], dict[Slot, Extent]]:
         last_use = {source: step for step, each in enumerate(passes) for source in each.reads}
-        last_use.update(dict.fromkeys((*outputs, *kept), len(passes)))
-        first_use = {tensor: -1 for tensor in last_use if tensor.name is not None}
+        last_use.update(dict.fromkeys(lasting, len(passes)))
+        first_use = {tensor: -1 for tensor in last_use if tensor.name is not None and tensor not in resident}
         first_use.update({each.writes: step for step, each in enumerate(passes)})
-        read = {source for each in passes for source in each.reads}
-        leaving = set(outputs) - read - set(kept)
+        leaving = leaving - {source for each in passes for source in each.reads}
         requests = []
         for tensor, first in first_use.items():
             for piece in range(len(layouts[tensor].pieces)):
-                format, size = block_of(layouts[tensor], piece, self.target)
-                if format == "bytes" and first < 0 and size[0] <= _INLINE_FEED_BYTES and not tensor.on_device:
+                format, size = block_of(layouts[tensor], piece, self.target.backend)
+                if format == "bytes" and first < 0 and hint(size[0]) <= _INLINE_FEED_BYTES and not tensor.on_device:
                     format = "upload"
-                elif format == "bytes" and first >= 0 and size[0] <= _MAPPED_OUTPUT_BYTES and tensor in leaving:
+                elif format == "bytes" and first >= 0 and hint(size[0]) <= _MAPPED_OUTPUT_BYTES and tensor in leaving:
                     format = "download"
                 requests.append(Request(format, size, first, last_use.get(tensor, first)))
         taken = {slot for place in resident.values() for slot in place.slots}
@@ -131,29 +147,52 @@ class Planner:
         kernel = self._kernel(fusion, site)
         self.narrows_doubles |= any(each.dtype.char == "d" for each in (*fusion.inputs, *fusion.members))
         nodes = tuple(dict.fromkeys(member.origin for member in fusion.members if member.origin))
-        moved = sum(layout.texels * layout.texel_bytes for layout in fusion.layouts.values()) // len(kernel.sources)
         steps = []
         for piece, source in enumerate(kernel.sources):
-            self.programs.note(source, site)
-            program, numbers = self.programs.find(source, site)
+            program = self._programs.setdefault(source.text, Program(source.text, source.interface))
             slots = output.slots if kernel.all_pieces else output.slots[piece : piece + 1]
-            size = self._grid(kernel.groups) if kernel.groups else output.layout.texture_size(piece)
-            steps.append(Step(program, numbers, tuple(inputs), slots, size, kernel, nodes, moved))
+            size, parts = (
+                self._grid(kernel)
+                if self.target.backend == "compute"
+                else (output.layout.texture_size(piece), kernel.parts)
+            )
+            steps.append(Step(program, source.numbers, tuple(inputs), slots, size, parts, kernel, nodes))
         return steps
 
     def _kernel(self, fusion: Fusion, site: str) -> Kernel:
-        signature = fusion.signature()
+        signature, trace = fusion.signature(), current()
         kernel = self._kernels.get(signature)
         if kernel is None:
+            outer, trace.origin = trace.origin, site  # for its guards
             try:
-                kernel = self._kernels[signature] = render(fusion, self.target, self.programs.varies(site))
+                kernel = self._kernels[signature] = render(fusion, self.target)
             except LimitError as error:
                 raise error_at(site, LimitError, str(error)) from None
+            finally:
+                trace.origin = outer
         return kernel
 
-    def _grid(self, groups: int) -> Extent:
-        rows = ceil_div(groups, self.target.work_groups)
-        return ceil_div(groups, rows), rows
+    def _grid(self, kernel: Kernel) -> tuple[Extent, int | None]:
+        """The work groups of a dispatch, or of all its parts together, and the number of those."""
+        groups, longest = kernel.groups, self.target.work_groups
+        if kernel.parts is not None:
+            return (groups, 1), greatest(kernel.parts, ceil_div(groups, longest))
+        # A free size that is anywhere near the limit takes the form that suits all sizes, and so needs no guard.
+        rows = (
+            1
+            if hint(groups) <= longest // (64 if is_free(groups) else 1) and groups <= longest
+            else ceil_div(groups, longest)
+        )
+        return (ceil_div(groups, rows), rows), None
+
+
+def _keep_to_class(texels: int) -> None:
+    """Kernels are chosen by hints, without guards. This one guard keeps a segment to sizes that they roughly suit."""
+    if is_free(texels):
+        now = value_of(texels)
+        lo = now // _CLASS_FACTOR if now > _CLASS_FACTOR * _LITTLE_WORK else 0
+        holds = lo <= texels <= _CLASS_FACTOR * max(now, _LITTLE_WORK)
+        assert holds
 
 
 def _fault_flags(checks: Sequence[Check]) -> Tensor:
@@ -168,4 +207,7 @@ def _only_copies(fusion: Fusion) -> bool:
     source, read = fusion.inputs[0], fusion.root.inputs[0]
     before, after = fusion.layouts[source], fusion.layouts[fusion.root]
     same_order = read is source or read.reshaped is source
-    return same_order and before.is_flat and (before.format, before.pieces) == (after.format, after.pieces)
+    same_texels = (before.format, before.width_bits) == (after.format, after.width_bits) and same_shape(
+        before.pieces, after.pieces
+    )
+    return same_order and before.is_flat and same_texels

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from math import inf
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any, Protocol
 
 import numpy as np
 
-from texelrt.compiler.plan import ITEM_SEPARATOR, RANDOM_KEY, HostCall, HostValue, Result, Segment, Stored, Visit
+from texelrt.compiler import host_values
+from texelrt.compiler.feed_shapes import answer_of_feeds, is_on_device, item_name, tensor_feeds
+from texelrt.compiler.host_values import ShapeArithmetic, tensors_in
+from texelrt.compiler.openings import Number, Openings
+from texelrt.compiler.plan import (
+    RANDOM_KEY,
+    Answer,
+    Branches,
+    HostCall,
+    Loop,
+    Read,
+    Result,
+    Segment,
+    Stored,
+)
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.tuning_file import Chooser
+from texelrt.glsl.codegen.layout import Layout, quads
 from texelrt.glsl.errors import UnsupportedError
+from texelrt.glsl.ir import size_tensors, views
+from texelrt.glsl.ir.expr import const
 from texelrt.glsl.ir.faults import guard_output
-from texelrt.glsl.ir.kinds import Array, is_float, is_numeric
-from texelrt.glsl.ir.tensor import Tensor, ancestors, apply, constant, placeholder
-from texelrt.glsl.ir.tracing import Choice, HostFunction, Trace
-from texelrt.glsl.ir.views import concat
+from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, is_numeric
+from texelrt.glsl.ir.loops import checked_condition
+from texelrt.glsl.ir.sizes import Dim, hint
+from texelrt.glsl.ir.tensor import Tensor, apply, checked_shape, compute, constant, empty, placeholder
+from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace
 from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
 
-_SHAPE_SIZED = 64
-_DEEPEST_SHAPE_ARITHMETIC = 32
 _LONGEST_VIEW_CHAIN = 4
+_SMALL_FEED = 64  # a loop uploads these on each trip, and keeps larger ones on the device
+_ODD_MIXER = 0x9E3779B1
 
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
+TraceTrip = Callable[[Answer], Segment]
 
 
 class NeedsRunError(UnsupportedError):
@@ -41,150 +53,300 @@ class NeedsRunError(UnsupportedError):
 class Runner(Protocol):
     """A run in progress."""
 
-    path: list[Visit]
+    def choose(self, branches: Branches, answer: Answer) -> Segment | None:
+        """Add the answer's numbers to the run's sizes, and give the segment that is planned for them."""
 
-    def attach(self, segment: Segment) -> None:
-        """Make `segment` what follows the path so far."""
+    def execute(self, segment: Segment) -> None: ...
 
-    def execute(self, segment: Segment) -> list[Any]:
-        """The outputs, or the answer to the segment's question."""
+    def ask(self, segment: Segment, trace_trip: TraceTrip | None = None) -> Answer | None:
+        """The answer to the question of a segment that has just run.
+
+        A trip of a loop that has no plan goes to `trace_trip`, which plans and runs it and gives its last segment.
+        """
 
 
 @dataclass(eq=False, kw_only=True)
 class Recorder(Trace):
-    """Extends a plan from where `runner` left it. The segments that it has been through are followed, not replanned."""
+    """Runs the segments that are planned already as it comes to them, and plans the others."""
 
     planner: Planner
+    openings: Openings
     runner: Runner | None
     live_values: Callable[[], Sequence[Value]] = list
     chooser: Chooser | None = None
     _cuts: int = 0
+    _trips: tuple[int, ...] = ()  # the trip that each enclosing loop is on
     _random_calls: int = 0
     _random_key: Tensor | None = None
     _resident: dict[Tensor, Stored] = field(default_factory=dict)
-    _known: dict[Tensor, Array] = field(default_factory=dict)
-    _depths: dict[Tensor, float] = field(default_factory=dict)  # of shape arithmetic; infinite for anything else
+    _held_by_loops: dict[Tensor, Stored] = field(default_factory=dict)  # every trip finds these as they were
+    _known: dict[tuple[Tensor, bool], Any] = field(default_factory=dict)
+    _shape_arithmetic: ShapeArithmetic = field(default_factory=ShapeArithmetic)
+
+    def start(self, plans: Branches, feeds: Mapping[str, Any], outputs: Sequence[str]) -> dict[str, Value]:
+        """The tensors that stand for the feeds."""
+        given = tensor_feeds(feeds)
+        numbers = [Number((name, axis)) for name, value in given.items() for axis in range(len(value.shape))]
+        sizes = iter(self._open(plans, answer_of_feeds(feeds, given, outputs), numbers))
+        tensors = {
+            name: _stand_in(name, [next(sizes) for _ in value.shape], value.dtype, is_on_device(value))
+            for name, value in given.items()
+        }
+        return {
+            name: [tensors[item_name(name, at)] for at in range(len(value))]
+            if isinstance(value, list)
+            else tensors.get(name)
+            for name, value in feeds.items()
+        }
 
     def read(self, tensor: Tensor) -> Array:
         if tensor.constant:
             return tensor.numpy()
-        if tensor not in self._known:
-            (self._known[tensor],) = self._cut([tensor], None)
-        return self._known[tensor]
+        values = self._from_formulas(tensor)
+        if values is not None:
+            return np.array(values, tensor.dtype).reshape(tensor.shape)
+        if (tensor, False) not in self._known:
+            segment = self._cut([tensor], Read(self.origin, as_sizes=False))
+            answer = self._ask(segment)
+            self._open(segment.continuations, answer, [])
+            self._known[tensor, False] = answer.array
+        array: Array = self._known[tensor, False]
+        return array
 
-    def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def read_sizes(self, tensor: Tensor, *, free: bool = False) -> tuple[int, ...]:
+        if tensor.constant or not is_numeric(tensor.dtype) or tensor.size > size_tensors.MOST_ELEMENTS:
+            return super().read_sizes(tensor)
+        values = self._from_formulas(tensor)
+        if values is not None:
+            return tuple(value if isinstance(value, Dim) else int(value) for value in values)
+        if (tensor, True) not in self._known:
+            segment = self._cut([tensor], Read(self.origin, as_sizes=True))
+            answer = self._ask(segment)
+            numbers = [Number((self.origin, tensor.origin, at), free, least=0) for at in range(len(answer.numbers))]
+            self._known[tensor, True] = self._open(segment.continuations, answer, numbers)
+        sizes: tuple[int, ...] = self._known[tensor, True]
+        return sizes
+
+    def run_on_host(
+        self, function: HostFunction, inputs: Sequence[Tensor], free_axes: Sequence[int | None] = ()
+    ) -> list[Tensor]:
         if all(tensor.constant for tensor in inputs):
             return [constant(array) for array in function(*[tensor.numpy() for tensor in inputs])]
         _guard(inputs)
-        prefix = f"the result of {self.origin} ({self._cuts})"
-        arrays = self._cut(inputs, HostCall(function, prefix, self.origin))
-        return [described(f"{prefix}[{number}]", array) for number, array in enumerate(arrays)]
+        names = f"the result of {self.origin} ({self._cuts})"
+        segment = self._cut(inputs, HostCall(function, names, self.origin))
+        answer = self._ask(segment)
+        types, expected = answer.types, set(enumerate(free_axes))
+        numbers = [
+            Number((self.origin, at, axis), (at, axis) in expected)
+            for at, (_, rank) in enumerate(types)
+            for axis in range(rank)
+        ]
+        shapes = _shapes(types, self._open(segment.continuations, answer, numbers))
+        return [_stand_in(f"{names}[{at}]", shape, dtype, False) for at, (dtype, shape) in enumerate(shapes)]
+
+    def roll(
+        self, body: Body, state: Sequence[Tensor], count: int | None, steady: bool
+    ) -> tuple[list[Tensor], list[Tensor]] | None:
+        if self.runner is None:
+            return None
+        _guard(state)
+        loop = Loop(f"{self.origin} ({self._cuts})", self.origin, count, steady, Branches())
+        segment = self._cut(state, loop)
+        assert isinstance(segment.question, Loop)
+        bodies = segment.question.bodies
+        answer = self._ask(segment, lambda answer: self._trace_trip(loop, bodies, body, state, answer))
+        self._random_calls += 1
+        numbers = [Number((self.origin, "trips"), True, least=1, expected=count), *self._state_numbers(answer, state)]
+        for at, (_, rank) in enumerate(answer.types[len(state) :]):
+            numbers += [Number((self.origin, "scanned", at, axis)) for axis in range(rank)]
+        trips, *sizes = self._open(segment.continuations, answer, numbers)
+        shapes = _shapes(answer.types, sizes)
+        last = [
+            _stand_in(f"{loop.names} state {at}", shape, dtype, True)
+            for at, (dtype, shape) in enumerate(shapes[: len(state)])
+        ]
+        return last, [
+            _stacked(f"{loop.names} scanned {at}", trips, shape, dtype)
+            for at, (dtype, shape) in enumerate(shapes[len(state) :])
+        ]
 
     def random_key(self) -> Tensor:
         self._random_key = self._random_key or placeholder(RANDOM_KEY, [2], np.dtype(np.uint32))
         self._random_calls += 1
-        return concat([self._random_key, constant([self._random_calls], np.uint32)], 0)
+        call = const(self._random_calls, UINT)
+        for trip in self._trips:
+            call = call * const(_ODD_MIXER, UINT) + const(trip, UINT)
+        return views.concat([self._random_key, compute([1], np.uint32, lambda _: call)], 0)
 
     def choose(self, problem: str, candidates: Callable[[], Sequence[Choice]], default: Choice) -> Choice:
         chosen: Choice = self.chooser(problem, candidates, default) if self.chooser else default
         return chosen
 
-    def finish(self, outputs: Sequence[Value], all_on_device: bool) -> tuple[Segment, list[Any]]:
+    def finish(self, outputs: Sequence[Value], all_on_device: bool) -> Segment:
         """Plan and run the last segment."""
-        with self.active():
-            _guard(outputs)
-            segment = self._plan(outputs, [], _has_no_texels if all_on_device else _is_on_host)
-            return segment, self._run(segment)
+        _guard(outputs)
+        on_host = host_values.has_no_texels if all_on_device else host_values.is_on_host
+        return self._segment(outputs, None, None, on_host)
 
-    def _cut(self, asked: Sequence[Tensor], host_call: HostCall | None) -> list[Any]:
-        if self.runner is None:
-            raise NeedsRunError(
-                "it needs the host at run time" if host_call else "it needs a run-time value on the host"
-            )
-        on_host = _is_on_host if host_call else self._is_shape_arithmetic
-        needs_device = not all(map(on_host, asked))
-        kept = self._to_keep() if needs_device else []
-        if self._cuts < len(self.runner.path):
-            segment, answer = self.runner.path[self._cuts].segment, self.runner.path[self._cuts].answer
-        else:
-            segment = self._plan(asked, kept, on_host) if needs_device else Segment(results=list(map(_on_host, asked)))
-            segment.host_call, segment.continuations = host_call, {}
-            answer = self._run(segment)
-        self._cuts += 1
-        if segment.carried is not None:
-            self._resident = dict(zip(kept, segment.carried, strict=True))
-            self.checks.clear()
-        self.feed_ranges.clear()
+    def _from_formulas(self, tensor: Tensor) -> list[Any] | None:
+        if not size_tensors.is_small(tensor):
+            return None
+        try:
+            return size_tensors.elements(tensor)
+        except size_tensors.NoFormulaError:
+            return None
+
+    def _open(self, branches: Branches, answer: Answer, numbers: Sequence[Number]) -> tuple[int, ...]:
+        planned = self.runner.choose(branches, answer) if self.runner else None
+        return self.openings.open(branches, answer, numbers, planned)
+
+    def _ask(self, segment: Segment, trace_trip: TraceTrip | None = None) -> Answer:
+        assert self.runner is not None
+        answer = self.runner.ask(segment, trace_trip)
+        assert answer is not None
         return answer
 
-    def _to_keep(self) -> list[Tensor]:
-        """The live values, or for a view what it reads. Anything else that is needed later is computed again."""
-        live = tensors_in([self.live_values(), [values() for values in self.held]])
-        stored = dict.fromkeys(map(self._behind_views, live))
-        return [tensor for tensor in stored if not tensor.constant and tensor.name is None]
+    def _cut(self, asked: Sequence[Tensor], question: Read | HostCall | Loop) -> Segment:
+        if self.runner is None:
+            needed = "the host at run time" if isinstance(question, HostCall) else "a run-time value on the host"
+            raise NeedsRunError(f"it needs {needed}")
+        self._cuts += 1
+        if isinstance(question, Loop):
+            return self._segment(asked, self._to_keep(with_feeds=True), question, host_values.has_no_texels, [])
+        on_host = host_values.is_on_host if isinstance(question, HostCall) else self._shape_arithmetic.includes
+        return self._segment(asked, None if all(map(on_host, asked)) else self._to_keep(), question, on_host)
 
-    def _behind_views(self, tensor: Tensor) -> Tensor:
-        """Joins and long chains are stored, or the state of a loop would drag all its past along."""
-        source = tensor
-        for _ in range(_LONGEST_VIEW_CHAIN):
-            if (
-                source in self._resident
-                or not source.is_view
-                or len(source.inputs) != 1
-                or source.inputs[0].targets > 1
-            ):
-                return source
-            source = source.inputs[0]
-        return tensor
+    def _segment(
+        self,
+        values: Sequence[Any],
+        kept: Sequence[Tensor] | None,
+        question: Read | HostCall | Loop | None,
+        on_host: Callable[[Tensor], bool],
+        downloaded: Sequence[Tensor] | None = None,
+    ) -> Segment:
+        """Run the segment that gives `values`, planning it if need be. With `kept` None, a question takes no pass."""
+        origins = tuple(tensor.origin for tensor in kept or ())
+        segment = self.openings.planned
+        if segment is None or (segment.carried_origins, type(segment.question)) != (origins, type(question)):
+            uses_device = kept is not None or question is None
+            segment = self._plan(values, kept or [], on_host, downloaded) if uses_device else Segment()
+            if not uses_device:
+                segment.results = [host_values.result_of(tensor) for tensor in values]
+            segment.question, segment.carried_origins = question, origins
+            segment.feed_ranges = tuple(dict.fromkeys(self.feed_ranges))
+            # It joins the plan before it runs, so that a fault in these feeds does not throw the planning away.
+            self.openings.close(segment)
+        if segment.carried is not None:
+            carried = zip(kept or (), segment.carried, strict=True)
+            self._resident = self._held_by_loops | {tensor: self._as_stored(tensor, place) for tensor, place in carried}
+            self.checks.clear()
+        self.feed_ranges.clear()
+        if self.runner is not None:
+            self.runner.execute(segment)
+        return segment
 
-    def _is_shape_arithmetic(self, tensor: Tensor) -> bool:
-        """Whether it comes from a few integer feeds alone, so that asking the device would only cost a round trip."""
-        depths = self._depths
-        for each in ancestors([tensor], lambda each: not (each in depths or each.constant) and _is_shape_sized(each)):
-            if each.constant:
-                depths[each] = 0
-            elif each not in depths:
-                depths[each] = (
-                    1 + max(map(depths.__getitem__, each.inputs), default=0) if _is_shape_sized(each) else inf
-                )
-        return _is_on_host(tensor) or depths[tensor] <= _DEEPEST_SHAPE_ARITHMETIC
+    def _as_stored(self, tensor: Tensor, place: Stored) -> Stored:
+        """A segment from an earlier trace has its layouts in that trace's formulas."""
+        old = place.layout
+        half = old.format == "f16"
+        layout = Layout.of(tensor.shape, tensor.dtype, old.axis, self.target, half=half, targets=tensor.targets)
+        return place._replace(layout=replace(layout, axis=old.axis, width_bits=old.width_bits))
 
-    def _plan(self, values: Sequence[Value], kept: Sequence[Tensor], on_host: Callable[[Tensor], bool]) -> Segment:
+    def _plan(
+        self,
+        values: Sequence[Any],
+        kept: Sequence[Tensor],
+        on_host: Callable[[Tensor], bool],
+        downloaded: Sequence[Tensor] | None,
+    ) -> Segment:
         outputs = [tensor for tensor in dict.fromkeys(tensors_in(values)) if tensor.size and not on_host(tensor)]
         folded = [tensor for tensor in tensors_in(values) if tensor.constant and tensor.array is None]
         self.check_host_bytes(sum(tensor.size * tensor.dtype.itemsize for tensor in folded), "the constant outputs")
-        segment = self.planner.plan(list(map(_rounded, outputs)), self.checks, kept, self._resident)
+        rounded = outputs if downloaded is not None else list(map(_rounded, outputs))
+        segment = self.planner.plan(rounded, self.checks, kept, self._resident, downloaded)
         stored = dict(zip(outputs, segment.results))
 
-        def result(value: Value) -> Result:
+        def result(value: Any) -> Result:
             if isinstance(value, list):
                 return [result(item) for item in value]
-            return None if value is None else stored.get(value) or _on_host(value)
+            return None if value is None else stored.get(value) or host_values.result_of(value)
 
         segment.results = [result(value) for value in values]
         return segment
 
-    def _run(self, segment: Segment) -> list[Any]:
-        """It joins the plan first, so that a fault in these feeds does not throw the planning away."""
-        segment.feed_ranges = tuple(dict.fromkeys(self.feed_ranges))
-        if self.runner is None:
-            return []
-        self.runner.attach(segment)
-        return self.runner.execute(segment)
+    def _to_keep(self, with_feeds: bool = False) -> list[Tensor]:
+        """The live values, or for a view what it reads. Anything else that is needed later is computed again."""
+        live = tensors_in([self.live_values(), [values() for values in self.held]])
+        return [
+            tensor
+            for tensor in dict.fromkeys(map(self._behind_views, live))
+            if not (tensor.constant or tensor.from_sizes or tensor in self._held_by_loops)
+            and (
+                tensor.name is None
+                or (with_feeds and is_numeric(tensor.dtype) and (tensor.on_device or hint(tensor.size) > _SMALL_FEED))
+            )
+        ]
+
+    def _behind_views(self, tensor: Tensor) -> Tensor:
+        """Joins and long chains are stored, or the state of an unrolled loop would drag all its past along."""
+        source = tensor
+        for _ in range(_LONGEST_VIEW_CHAIN):
+            is_link = source.is_view and len(source.inputs) == 1 and source.inputs[0].targets == 1
+            if source in self._resident or not is_link:
+                return source
+            source = source.inputs[0]
+        return tensor
+
+    def _state_numbers(self, answer: Answer, first: Sequence[Tensor]) -> list[Number]:
+        """A size that is as it was before the loop keeps its formula, and any other is free."""
+        return [
+            Number((self.origin, "state", at, axis), True, expected=tensor.shape[axis] if rank == tensor.rank else None)
+            for at, (tensor, (_, rank)) in enumerate(zip(first, answer.types))
+            for axis in range(rank)
+        ]
+
+    def _trace_trip(self, loop: Loop, bodies: Branches, body: Body, first: Sequence[Tensor], answer: Answer) -> Segment:
+        """Whatever it learns holds for that trip alone, so the trace is left as it was."""
+        before = self._cuts, self._trips, self._random_calls, self._resident, self._held_by_loops, dict(self._known)
+        with self.openings.aside():
+            numbers = [Number((self.origin, "trip"), True, least=0), *self._state_numbers(answer, first)]
+            number, *sizes = self._open(bodies, answer, numbers)
+            if loop.count is not None:
+                in_range = number < loop.count  # as a guard, it shows that what the trip reads is there
+                assert in_range
+            shapes = enumerate(_shapes(answer.types, sizes))
+            state = [_stand_in(f"{loop.names} state {at}", shape, dtype, True) for at, (dtype, shape) in shapes]
+            self._trips, self._held_by_loops = (*self._trips, number), self._resident
+            trip = body(number, list(state))
+            given = [*trip.state, *trip.scanned]
+            if len(trip.state) != len(state) or not all(isinstance(each, Tensor) for each in given):
+                raise ValueError("its body must give a tensor for each that it carries, and for each scan output")
+            if not all(is_numeric(each.dtype) for each in given):
+                raise UnsupportedError("its body gives strings, which only a loop that carries some can do")
+            _guard(given)
+            going = None if trip.going is None else checked_condition(trip.going)
+            known = going if going is not None and going.constant and going not in given else None
+            values = [going, list(trip.state), list(trip.scanned)]
+            last = self._segment(values, None, None, lambda tensor: tensor is known, [going] if going else [])
+        self._cuts, self._trips, self._random_calls, self._resident, self._held_by_loops, self._known = before
+        return last
 
 
-def described(name: str, value: Any) -> Tensor:
-    """The tensor that stands for a run-time value in a trace."""
-    if 0 in value.shape:
-        return constant(np.zeros(value.shape, value.dtype))
-    return placeholder(name, value.shape, value.dtype, on_device=getattr(value, "on_device", False))
+def _shapes(types: Sequence[tuple[DType, int]], sizes: Sequence[int]) -> list[tuple[DType, Shape]]:
+    given = iter(sizes)
+    return [(dtype, tuple(next(given) for _ in range(rank))) for dtype, rank in types]
 
 
-def stand_in(name: str, value: Any) -> Value:
-    """As `described`, for any feed."""
-    if isinstance(value, list):
-        return [described(f"{name}{ITEM_SEPARATOR}{number}", item) for number, item in enumerate(value)]
-    return None if value is None else described(name, value)
+def _stand_in(name: str, sizes: Sequence[int], dtype: DType, on_device: bool) -> Tensor:
+    shape = checked_shape(sizes)
+    return empty(shape, dtype) if 0 in shape else placeholder(name, shape, dtype, on_device=on_device)
+
+
+def _stacked(name: str, trips: int, item: Shape, dtype: DType) -> Tensor:
+    """The runtime pads each trip's item to whole texels."""
+    padded = _stand_in(name, (trips, 4 * quads(prod(item))), dtype, True)
+    return views.reshape(views.narrow(padded, 1, 0, prod(item)), (trips, *item))
 
 
 def _rounded(output: Tensor) -> Tensor:
@@ -196,23 +358,6 @@ def _rounded(output: Tensor) -> Tensor:
     return result
 
 
-def _has_no_texels(tensor: Tensor) -> bool:
-    return not is_numeric(tensor.dtype)
-
-
-def _on_host(tensor: Tensor) -> Result:
-    return tensor if tensor.name is None else HostValue(tensor.name)
-
-
-def _is_on_host(tensor: Tensor) -> bool:
-    return tensor.constant or (tensor.name is not None and not tensor.on_device)
-
-
-def _is_shape_sized(tensor: Tensor) -> bool:
-    is_data = tensor.name is not None and (is_float(tensor.dtype) or tensor.name == RANDOM_KEY or tensor.on_device)
-    return tensor.size <= _SHAPE_SIZED and tensor.kernel is None and not is_data
-
-
-def _guard(leaving: Sequence[Value]) -> None:
+def _guard(leaving: Sequence[Any]) -> None:
     for tensor in tensors_in(leaving):
         guard_output(tensor)

@@ -6,6 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.kinds import Shape
+from texelrt.glsl.ir.sizes import (
+    same,
+)
 from texelrt.glsl.ir.tensor import Tensor, axes_of
 from texelrt.glsl.ir.views import regrouped
 
@@ -43,7 +46,7 @@ def destination(shape: Shape, chain: Chain) -> tuple[Expr, ...] | None:
 def _spans(variables: tuple[Expr, ...], shape: Shape) -> bool:
     """Whether they run over the whole of `shape`, and not a corner or a diagonal of it."""
     wide = [at for at in variables if at is not ZERO]
-    return len(set(wide)) == len(wide) and all(at.hi + 1 == extent for at, extent in zip(variables, shape))
+    return len(set(wide)) == len(wide) and all(same(at.hi + 1, extent) for at, extent in zip(variables, shape))
 
 
 def axis_at_destination(shape: Shape, axis: int, indices: tuple[Expr, ...]) -> int | None:

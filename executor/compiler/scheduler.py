@@ -15,7 +15,12 @@ from texelrt.compiler.reordering import Chain, Link, axis_at_destination, destin
 from texelrt.glsl.codegen.layout import flat_axis, quads
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    hint,
+    same,
+    same_shape,
+)
 from texelrt.glsl.ir.tensor import Read, Rows, Tensor, ancestors, axes_of
 from texelrt.glsl.target import Target
 
@@ -106,9 +111,11 @@ class _Scheduler:
         fuses = not must_store and (in_row or self.is_worth_fusing(tensor, sites))
         if not (fuses and all(self.has_room(group, tensor, len(sites)) for group in groups)):
             rows = self.rows.get(tensor)
-            group = Group(tensor, tensor in self.outputs, rows if rows and rows.shape == tensor.shape else None)
+            group = Group(
+                tensor, tensor in self.outputs, rows if rows and same_shape(rows.shape, tensor.shape) else None
+            )
             self.groups.append(group)
-            groups, sites, in_row = {group: None}, {(group, None): tensor.size}, group.rows is not None
+            groups, sites, in_row = {group: None}, {(group, None): hint(tensor.size)}, group.rows is not None
         for group in groups:
             group.members.append(tensor)
             group.inputs.pop(tensor, None)
@@ -127,12 +134,12 @@ class _Scheduler:
             for number, source in enumerate(tensor.inputs if tensor.kernel is not None else ()):
                 self.sites[source][group, Link(chain, tensor, number)] = inf
             for source, indices, times in tensor.reads:
-                same_place = source.shape == tensor.shape and indices == axes_of(tensor.shape)
-                self.sites[source][group, chain if same_place else Link(chain, tensor, indices)] = count * times
+                same_place = same_shape(source.shape, tensor.shape) and indices == axes_of(tensor.shape)
+                self.sites[source][group, chain if same_place else Link(chain, tensor, indices)] = count * hint(times)
 
     def continues_row(self, tensor: Tensor, groups: Sequence[Group]) -> bool:
         rows = self.rows.get(tensor)
-        if rows is None or len(groups) != 1 or groups[0].rows != rows:
+        if len(groups) != 1 or not _same_rows(groups[0].rows, rows):
             return False
         return all(reader in groups[0].row_members for reader in self.readers[tensor])
 
@@ -147,11 +154,11 @@ class _Scheduler:
         if tensor.is_view:
             return len(sites) <= _MOST_SITES
         rows = self.rows.get(tensor)
-        if rows is not None and rows.shape == tensor.shape:
+        if rows is not None and same_shape(rows.shape, tensor.shape):
             return False
         if tensor.kernel is None and not tensor.reduces:
             most_sites = 2 if self.only_adjusts(tensor) else 1
-            return len(sites) <= most_sites and all(count <= 1.25 * tensor.size for count in sites.values())
+            return len(sites) <= most_sites and all(count <= 1.25 * hint(tensor.size) for count in sites.values())
         return len(sites) == 1 and self.can_anchor(tensor, *next(iter(sites)))
 
     def only_adjusts(self, tensor: Tensor) -> bool:
@@ -160,7 +167,11 @@ class _Scheduler:
         if body is None or body.op != "sub" or any(arg.op != "load" for arg in body.args):
             return False
         large, small = (arg.value for arg in body.args)
-        return bool(large.shape == tensor.shape and 4 * small.size <= tensor.size and len(self.readers[large]) > 1)
+        return (
+            same_shape(large.shape, tensor.shape)
+            and 4 * hint(small.size) <= hint(tensor.size)
+            and len(self.readers[large]) > 1
+        )
 
     def can_anchor(self, tensor: Tensor, group: Group, chain: Chain) -> bool:
         """Whether the rest of `group` can be the tail of this kernel or reduction."""
@@ -184,16 +195,23 @@ class _Scheduler:
         return sum(map(self.pieces, bound)) <= self.target.bindings
 
     def pieces(self, tensor: Tensor) -> int:
-        if tensor.size <= self.piece_texels:
+        """An estimate, which the planner checks."""
+        size = hint(tensor.size)
+        if size <= self.piece_texels:
             return tensor.targets
-        return max(tensor.targets, ceil_div(tensor.size if self.cautious else quads(tensor.size), self.piece_texels))
+        return max(tensor.targets, ceil_div(size if self.cautious else quads(size), self.piece_texels))
+
+
+def _same_rows(a: Rows | None, b: Rows | None) -> bool:
+    return a is not None and b is not None and a.axis == b.axis and same_shape(a.shape, b.shape)
 
 
 def _is_elementwise(read: Read, reader: Tensor) -> bool:
     """Whether the load is at the reader's own indices, broadcasting aside."""
     axes = axes_of(reader.shape)[max(0, reader.rank - read.tensor.rank) :]
     return len(axes) == len(read.indices) and all(
-        at is axis or (at is ZERO and extent == 1) for at, axis, extent in zip(read.indices, axes, read.tensor.shape)
+        at is axis or (at is ZERO and same(extent, 1))
+        for at, axis, extent in zip(read.indices, axes, read.tensor.shape)
     )
 
 
@@ -222,14 +240,17 @@ def _find_rows(
             rows = found[open_inputs[0]]
             reduced = rows.shape[: rows.axis] + (1,) * (len(rows.shape) - rows.axis)
             ragged_output = tensor in outputs and flat_axis(tensor.shape) is None
-            if tensor.shape not in (rows.shape, reduced) or ragged_output:
+            if not (same_shape(tensor.shape, rows.shape) or same_shape(tensor.shape, reduced)) or ragged_output:
                 continue
         else:
             continue
         found[tensor] = rows
-        depth = max((depths[source] for source in open_inputs if found[source] == rows), default=0) + tensor.reduces
+        depth = (
+            max((depths[source] for source in open_inputs if _same_rows(found[source], rows)), default=0)
+            + tensor.reduces
+        )
         continuing = (
-            (reader.rows == rows and depth < _MOST_ROW_REDUCTIONS) or is_elementwise(reader)
+            (_same_rows(reader.rows, rows) and depth < _MOST_ROW_REDUCTIONS) or is_elementwise(reader)
             for reader in readers.get(tensor, ())
         )
         if all(continuing):

@@ -10,6 +10,9 @@ import numpy as np
 
 from texelrt.glsl.errors import LimitError, ModelError, TexelError, UnsupportedError, error_at, has_origin
 from texelrt.glsl.ir.kinds import Array, DType
+from texelrt.glsl.ir.sizes import (
+    is_free,
+)
 from texelrt.glsl.ir.tensor import Tensor, constant, weight
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.limits import Limits
@@ -34,6 +37,10 @@ class Constants:
             tensor.origin = tensor.origin if array.size <= _SMALL else name
             found = self._tensors[id(array)] = array, tensor
         return found[1]
+
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether it is one of the model's own arrays, and no small one."""
+        return self._tensors.get(id(tensor.array), (None, None))[1] is tensor
 
 
 @dataclass(eq=False)
@@ -180,7 +187,7 @@ class Tracer:
             arguments.pop()
         for position, form in operator.host_inputs.items():
             if form is not HostForm.TENSOR and position < len(arguments) and arguments[position] is not None:
-                arguments[position] = _as_host_input(self.trace.read(arguments[position]), form)
+                arguments[position] = self._host_input(arguments[position], form)
         keywords = {name: self._attribute(value, frame) for name, value in node.attributes.items()}
         for name in IGNORED_ATTRIBUTES:
             keywords.pop(name, None)
@@ -190,6 +197,14 @@ class Tracer:
             keywords["output_count"] = len(node.outputs)
         result = operator.function(*arguments, **keywords)
         return result if isinstance(result, tuple) else (result,)
+
+    def _host_input(self, tensor: Tensor, form: HostForm) -> Any:
+        if form is HostForm.ARRAY:
+            return self.trace.read(tensor)
+        sizes = self.trace.read_sizes(tensor)
+        if form is HostForm.INT and len(sizes) != 1:
+            raise ValueError(f"it takes one number where it is given {len(sizes)}")
+        return sizes if form is HostForm.INTS else sizes[0]
 
     def _attribute(self, value: Any, frame: _Frame) -> Any:
         if isinstance(value, np.ndarray):
@@ -232,13 +247,11 @@ def _shape_text(value: Value) -> str:
     return "none" if value is None else f"[{', '.join(map(str, value.shape))}]"
 
 
-def _as_host_input(array: Array, form: HostForm) -> Any:
-    if form is HostForm.INTS:
-        return tuple(map(int, array.reshape(-1).tolist()))
-    return int(array.item()) if form is HostForm.INT else array
-
-
 def _type_of(value: Value) -> ValueType | None:
     if isinstance(value, list):
         return ValueType("sequence", element=ValueType("tensor", value[0].dtype if value else np.dtype(np.float32)))
-    return None if value is None else ValueType("tensor", value.dtype, value.shape)
+    return (
+        None
+        if value is None
+        else ValueType("tensor", value.dtype, tuple(None if is_free(size) else size for size in value.shape))
+    )

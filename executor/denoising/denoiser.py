@@ -40,6 +40,8 @@ class Denoiser:
     colour is in 0..1 and sRGB-encoded, unless `linear`. An image is cut into tiles to fit `memory_bytes` and `tile`.
     """
 
+    _last_size = 0, 0
+
     def __init__(
         self,
         weights: str | os.PathLike[str] | Weights,
@@ -124,8 +126,11 @@ class Denoiser:
                 None, feed, run_options, into=targets, tile=self._tile, memory_bytes=self._tile_bytes, progress=progress
             )
 
-        # The application's state is saved once for the frame, unless its callback is to find that state in place.
-        (result,) = self._network._device.call(frame) if progress is None else frame()
+        # The application's state is saved once for the frame, unless its callback is to find that state in place, or a
+        # new size has to be planned. The session's lock always comes before the device's.
+        with self._network._open_runtime().lock:
+            is_planned, self._last_size = sizes["color"] == self._last_size, sizes["color"]
+            (result,) = self._network._device.call(frame) if progress is None and is_planned else frame()
         return np.ascontiguousarray(result[0].transpose(1, 2, 0)) if into is None else into
 
     def close(self) -> None:

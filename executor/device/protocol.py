@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
-from texelrt.compiler.plan import Extent, Program, block_bytes
+from texelrt.compiler.plan import Extent, Program, Step, block_bytes
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array, DType
@@ -80,6 +80,10 @@ class CompiledProgram(ABC):
     """It may still be compiling, so that a driver with threads can work on many together."""
 
     @abstractmethod
+    def is_ready(self) -> bool:
+        """Whether `finish` would be quick. True where the driver does not tell."""
+
+    @abstractmethod
     def finish(self) -> None:
         """Wait for it. Raises `DeviceError` if it did not compile."""
 
@@ -96,26 +100,18 @@ class Commands(ABC):
         """The memory that the recording took for itself."""
 
     @abstractmethod
-    def add(
-        self,
-        program: CompiledProgram,
-        numbers: Sequence[int],
-        inputs: Sequence[Block],
-        outputs: Sequence[Block],
-        size: Extent,
-        mipmap_levels: int = 0,
-    ) -> None:
-        """One pass, as a `Step` describes it."""
+    def add(self, step: Step, program: CompiledProgram, inputs: Sequence[Block], outputs: Sequence[Block]) -> None: ...
 
     @abstractmethod
     def close(self) -> None:
         """End the recording, so that its results are visible to whatever follows."""
 
     @abstractmethod
-    def run(self) -> None: ...
+    def run(self, values: Sequence[int]) -> None:
+        """`values` are those of the formulas in this run."""
 
     @abstractmethod
-    def run_timed(self) -> list[float]:
+    def run_timed(self, values: Sequence[int]) -> list[float]:
         """The seconds that each pass took."""
 
     @abstractmethod
@@ -161,11 +157,15 @@ class Device(ABC):
     def compile(self, program: Program) -> CompiledProgram: ...
 
     @abstractmethod
-    def record(self) -> Commands: ...
+    def record(self, positions: Mapping[int, int]) -> Commands:
+        """`positions` says where each formula of the steps will be among a run's values."""
 
     @abstractmethod
-    def copy(self, source: Flat, target: Flat) -> None:
-        """They hold the same tensor, but may belong to different paths and be cut into different pieces."""
+    def copy(self, source: Flat, target: Flat, at: int = 0) -> None:
+        """They may belong to different paths and be cut into different pieces.
+
+        A target in one buffer may be longer than the source, which then goes to its texels from `at` on.
+        """
 
     @abstractmethod
     def wait(self) -> None:

@@ -1,48 +1,43 @@
-"""A model on a device: finds the plan for a run's feeds, or traces one."""
+"""A model on a device: replays the plan for a run's feeds, or has the compiler extend it."""
 
 from __future__ import annotations
 
 import logging
+import os
 import secrets
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from texelrt.compiler.compiler import Compiler
-from texelrt.compiler.plan import ITEM_SEPARATOR, RANDOM_KEY, Segment
-from texelrt.device.protocol import Device, OutOfMemoryError
-from texelrt.glsl.errors import DeviceError, LimitError
+from texelrt.compiler.feed_shapes import answer_of_feeds, input_behind, tensor_feeds
+from texelrt.compiler.plan import RANDOM_KEY, Answer, Branches, Segment
+from texelrt.device.protocol import Arguments, Device, OutOfMemoryError, Result
+from texelrt.glsl.errors import DeviceError, InputError, LimitError
 from texelrt.glsl.ir.kinds import Array
+from texelrt.runtime import plan_cache
 from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.replay import Destination, Replay, Terminable
 from texelrt.runtime.workspace import CrowdedError, Workspace
 
-_MOST_PLANS = 32  # counting each continuation of a plan as one
-
-
-@dataclass
-class _Plan:
-    start: Segment
-    shapes_vary: bool  # as in its first trace, which later ones must repeat exactly
-    traces: int = 0
-
 
 class Runtime:
-    """The device is entered for every call."""
+    """One thread at a time uses it. That thread enters the device only to run, so planning stalls no other session."""
 
     def __init__(self, compiler: Compiler, device: Device) -> None:
-        self.compiler, limits = compiler, compiler.limits
-        self.workspace = Workspace(device, compiler.target, limits.device_bytes, limits.host_bytes)
+        self.compiler, self.device = compiler, device
+        self.workspace = Workspace(device, compiler.target, compiler.limits)
         self.plans_built = 0
         self.last_passes = 0
         self.last_host_nodes: list[str] = []
-        self._plans: OrderedDict[Hashable, _Plan] = OrderedDict()
-        self._first_shapes: dict[str, object] = {}
+        self._plans = Branches()
+        self._runs = 0
         self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
         self._warned_of_doubles = False
+        self.lock, self._process = threading.RLock(), os.getpid()
+        self._busy = self._closed = False
 
     def run(
         self,
@@ -52,118 +47,109 @@ class Runtime:
         destinations: Mapping[str, Destination] | None = None,
     ) -> list[Any]:
         """`feeds` have been checked against the model. `destinations`, if given, has `outputs` as its keys."""
-        values: dict[str, Any] = {RANDOM_KEY: self._random_key}
-        shapes = tuple([self._describe(name, value, values) for name, value in feeds.items()])
-        run = Replay(self.workspace, values, lambda _: None, options, destinations)
-        if self.workspace.pool.bytes:
-            self.workspace.pool.begin_run()
-        key, plans_before = (shapes, outputs), self.plans_built
+        return self._alone(self._run, feeds, outputs, options, destinations)
+
+    def upload(self, array: Array) -> DeviceTensor:
+        return self._alone(self.device.call, self._upload, array)
+
+    def segments(self) -> list[Segment]:
+        return [segment for _, segment in self._plans.walk()]
+
+    def release(self) -> None:
+        """The device is entered. A run that is between two of its segments releases everything when it ends."""
+        self._closed = True
+        if not self._busy:
+            self._plans = Branches()
+            self.workspace.release()
+
+    def _alone(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        if self._process != os.getpid():  # the lock may be a lost thread's, so the device has to refuse first
+            self.device.call(self.device.wait)
+        with self.lock:
+            try:
+                self._busy = True
+                if self._closed:
+                    raise InputError("the session is closed")
+                return work(*arguments)
+            finally:
+                self._busy = False
+                if self._closed:
+                    self.device.release_later(self.release)
+                    self.device.collect()
+
+    def _run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: tuple[str, ...],
+        options: Terminable | None,
+        destinations: Mapping[str, Destination] | None,
+    ) -> list[Any]:
+        tensors = tensor_feeds(feeds)
+        for name, value in tensors.items():
+            if not isinstance(value, np.ndarray):
+                value.check_device(self.device, f"input {input_behind(name)!r}")
+        answer, plans_before = answer_of_feeds(feeds, tensors, outputs), self.plans_built
+        self._runs += 1
+        self._random_key[1] = (self._runs - 1) % 2**32
+        tensors[RANDOM_KEY] = self._random_key
+        run = Replay(self.workspace, self._runs, tensors, options, destinations)
         try:
             try:
-                results = self._attempt(run, key, feeds, outputs)
+                results = self.device.call(self._replay, run, answer)
+                if results is None:
+                    run = run.again()
+                    results = self._compile(run, feeds, outputs)
             except (CrowdedError, OutOfMemoryError):
                 if run.has_drawn:
                     raise
-                self._drop_plans(list(self._plans))
-                run = Replay(self.workspace, values, lambda _: None, options, destinations)
-                results = self._attempt(run, key, feeds, outputs)
+                self.device.call(self._drop_plans, lambda _: True)
+                run = run.again()
+                results = self._compile(run, feeds, outputs)
         except (LimitError, DeviceError) as error:
             # A plan that only replayed has taken no memory, and is not to blame for a value that overflows.
-            if self.plans_built != plans_before or type(error) is not LimitError:
-                self._drop_plans([key])
+            if self.plans_built != plans_before or (type(error) is not LimitError and run.has_started):
+                self.device.call(self._drop_plans, lambda plan: plan.last_run == self._runs)
             raise
         except (MemoryError, RecursionError) as error:
-            self._drop_plans([key])
+            self.device.call(self._drop_plans, lambda plan: plan.last_run == self._runs)
             lacking = "memory" if isinstance(error, MemoryError) else "stack"
             raise LimitError(f"the host has not enough {lacking} to plan and run the model on these inputs") from error
-        finally:
-            self._random_key[1] += 1
         self.last_passes, self.last_host_nodes = run.passes, run.host_nodes
         return results
 
-    def upload(self, array: Array) -> DeviceTensor:
+    def _replay(self, run: Replay, answer: Answer) -> list[Any] | None:
+        if self.workspace.pool.bytes:
+            self.workspace.pool.begin_run()
+        last = run.follow(self._plans, answer)
+        return None if last is None else run.outputs(last)
+
+    def _compile(self, run: Replay, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> list[Any]:
+        self.plans_built += 1
+        try:
+            return self.device.call(run.outputs, self.compiler.compile(feeds, outputs, self._plans, run).segment)
+        finally:
+            self._warn_of_doubles()
+            if plan_cache.evict(self._plans, self._runs):
+                weights = plan_cache.lasting_weights(self.workspace.weights, self.compiler.constants.holds)
+                self.device.call(self.workspace.keep_only, self.segments(), weights)
+
+    def _upload(self, array: Array) -> DeviceTensor:
         try:
             tensor = self.workspace.upload(array, "array")
         except (CrowdedError, OutOfMemoryError):
-            self._drop_plans(list(self._plans))
+            self._drop_plans(lambda _: True)
             tensor = self.workspace.upload(array, "array")
-        self.workspace.device.check("uploading an array")
+        self.device.check("uploading an array")
         return tensor
-
-    def segments(self) -> list[Segment]:
-        return [segment for plan in self._plans.values() for segment in plan.start.tree()]
-
-    def release(self) -> None:
-        self._plans.clear()
-        self.workspace.release()
-
-    def _attempt(
-        self, run: Replay, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
-    ) -> list[Any]:
-        plan, results = self._plans.get(key), None
-        if plan is not None:
-            self._plans.move_to_end(key)
-            results = run.replay(plan.start)
-        return self._trace(run, key, feeds, outputs) if results is None else results
-
-    def _describe(self, name: str, value: Any, values: dict[str, Any]) -> Hashable:
-        """A feed's part of the shape key. Its tensors go into `values`."""
-        if isinstance(value, list):
-            return name, tuple(self._describe(_item_name(name, at), item, values) for at, item in enumerate(value))
-        values[name] = value
-        if value is None:
-            return name, None
-        on_host = isinstance(value, np.ndarray)
-        if not on_host:
-            value.check_device(self.workspace.device, f"input {name.partition(ITEM_SEPARATOR)[0]!r}")
-        return name, value.shape, value.dtype, on_host
-
-    def _trace(
-        self, run: Replay, key: tuple[Hashable, Hashable], feeds: Mapping[str, Any], outputs: Sequence[str]
-    ) -> list[Any]:
-        plan = self._plans.get(key)
-        # Neither the order of the feeds nor where they lie is a reason to give up kernels made for one shape.
-        shapes = {name: _shapes_of(value) for name, value in feeds.items()}
-        first = {name: self._first_shapes.setdefault(name, shape) for name, shape in shapes.items()}
-        shapes_vary = shapes != first if plan is None else plan.shapes_vary
-        run.begin = lambda segment: self._plans.__setitem__(key, _Plan(segment, shapes_vary))
-        self.plans_built += 1
-        try:
-            return self.compiler.compile(feeds, outputs, run, shapes_vary).results
-        finally:
-            if key in self._plans:
-                self._plans[key].traces += 1
-            self._warn_of_doubles()
-            self._evict()
 
     def _warn_of_doubles(self) -> None:
         if self.compiler.planner.narrows_doubles and not self._warned_of_doubles:
             self._warned_of_doubles = True
             logging.getLogger("texelrt").warning("The model has double tensors, which the GPU computes as float32.")
 
-    def _evict(self) -> None:
-        """Drop the plans that were used longest ago, a few at a time, since releasing looks at all of them."""
-        if sum(plan.traces for plan in self._plans.values()) <= _MOST_PLANS:
-            return
-        while sum(plan.traces for plan in self._plans.values()) > _MOST_PLANS * 3 // 4:
-            self._plans.popitem(last=False)
-        self._release_unused()
-
-    def _drop_plans(self, keys: Sequence[Hashable]) -> None:
-        for key in keys:
-            self._plans.pop(key, None)
-        self._release_unused()
+    def _drop_plans(self, is_dropped: Callable[[Segment], bool]) -> None:
+        """To make room, or after a failure. Their weights go too. The device is entered."""
+        for plan in list(filter(is_dropped, self._plans)):
+            self._plans.remove(plan)
+        self.workspace.keep_only(self.segments())
         self.workspace.pool.release_idle()
-
-    def _release_unused(self) -> None:
-        segments, programs = self.segments(), self.compiler.planner.programs
-        programs.keep_only(step.program for segment in segments for step in segment.steps)
-        self.workspace.keep_only(segments, programs.general_programs())
-
-
-def _shapes_of(value: Any) -> object:
-    return [_shapes_of(item) for item in value] if isinstance(value, list) else getattr(value, "shape", None)
-
-
-def _item_name(sequence: str, number: int) -> str:
-    return f"{sequence}{ITEM_SEPARATOR}{number}"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -17,8 +18,13 @@ from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Fl
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import InputError, LimitError, error_at
 from texelrt.glsl.ir.kinds import Array, DType
-from texelrt.glsl.ir.tracing import Trace
-from texelrt.glsl.target import Target
+from texelrt.glsl.ir.sizes import (
+    Dim,
+    is_free,
+)
+from texelrt.glsl.ir.tracing import Message
+from texelrt.glsl.target import Backend, Target
+from texelrt.limits import Limits
 from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.pool import BlockPool
 from texelrt.runtime.transfer import packed_weights, read_array
@@ -28,9 +34,18 @@ class CrowdedError(LimitError):
     """The budget would be passed, but only because of what the session holds already."""
 
 
+@dataclass(eq=False)
+class _Recorded:
+    """A segment's commands, and its formulas' values in its latest run."""
+
+    commands: Commands
+    sizes: Sequence[int]
+    values: Sequence[int]
+
+
 class Workspace:
-    def __init__(self, device: Device, target: Target, byte_limit: int, host_bytes: int = Trace.host_bytes) -> None:
-        self.device, self.target, self.byte_limit, self.host_bytes = device, target, byte_limit, host_bytes
+    def __init__(self, device: Device, target: Target, limits: Limits) -> None:
+        self.device, self.target, self.limits = device, target, limits
         self.programs_compiled = 0
         self.timings: list[tuple[Step, float]] | None = None  # while a list, each step is timed into it
         self.pool = BlockPool(device)
@@ -38,65 +53,94 @@ class Workspace:
         self._flats: dict[int, tuple[Stored, Flat]] = {}  # by identity, since a layout is slow to hash
         self._programs: dict[Program, CompiledProgram] = {}
         self._blocks: dict[Slot | Weight, Block] = {}
-        self._commands: dict[Segment, Commands] = {}
+        self._recorded: dict[Segment, _Recorded] = {}
+        self._scratch_bytes: dict[Segment, int] = {}
+        self._positions: Mapping[int, int] = {}  # this and the next are of the segment that ran last
+        self._values: Sequence[int] = ()
 
     @property
     def device_bytes(self) -> int:
-        scratch = sum(commands.scratch_bytes for commands in self._commands.values())
+        scratch = sum(self._scratch_bytes.values())
         return sum(block.bytes for block in self._blocks.values()) + self.pool.bytes + scratch
 
     @property
-    def weight_bytes(self) -> int:
-        return sum(block.bytes for place, block in self._blocks.items() if isinstance(place, Weight))
+    def weights(self) -> list[Weight]:
+        """In the order of their upload."""
+        return [place for place in self._blocks if isinstance(place, Weight)]
 
-    def execute(self, segment: Segment, values: Mapping[str, Any]) -> None:
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self._blocks[weight].bytes for weight in self.weights)
+
+    def value(self, size: int) -> int:
+        """Of a size of the segment that ran last."""
+        return self._values[self._positions[size]] if type(size) is Dim else size
+
+    def provide(self, segment: Segment, sizes: Sequence[int]) -> None:
+        """Allocate what it needs at a run's `sizes`, upload its weights, and start compiling its programs."""
+        formulas = segment.formulas
+        self._positions, self._values = (formulas.positions, formulas.evaluate(sizes)) if formulas else ({}, ())
+        if segment not in self._recorded or self._lacks_room(segment):
+            self._provide(segment)
+
+    def is_compiled(self, segment: Segment) -> bool:
+        return all(self._programs[step.program].is_ready() for step in segment.steps)
+
+    def execute(self, segment: Segment, values: Mapping[str, Any], sizes: Sequence[int]) -> None:
         """Upload, run, and raise any fault. `values` has the feeds and what the host has computed."""
+        recorded = self._recorded.get(segment)
+        if recorded is None or (segment.formulas is not None and recorded.sizes != sizes):
+            self.provide(segment, sizes)
+            recorded = self._recorded.get(segment) or self._record(segment)
+            recorded.sizes, recorded.values = list(sizes), self._values
+        elif segment.formulas is not None:
+            self._positions, self._values = segment.formulas.positions, recorded.values
         for name, lo, hi, origin, message in segment.feed_ranges:
-            least, greatest = values[name].min(), values[name].max()
-            if least < lo or greatest > hi:
-                raise error_at(
-                    origin, InputError, f"{message}: input {name!r} holds {least if least < lo else greatest}"
-                )
-        commands = self._commands.get(segment) or self._prepare(segment)
+            lowest, highest = int(values[name].min()), int(values[name].max())
+            if lowest < self.value(lo) or highest > self.value(hi):
+                found = lowest if lowest < self.value(lo) else highest
+                raise error_at(origin, InputError, f"{self._text(message)}: input {name!r} holds {found}")
         for name, stored in segment.uploads.items():
             value = values[name]
             if isinstance(value, np.ndarray):
-                self.write(stored, feed_texels(value, name))
+                self.flat(stored).write(feed_texels(value, name))
             else:
                 value.store(self.flat(stored), self.textures)
         if self.timings is None:
-            commands.run()
+            recorded.commands.run(recorded.values)
         else:
-            self.timings += zip(segment.steps, commands.run_timed())
+            self.timings += zip(segment.steps, recorded.commands.run_timed(recorded.values))
         if segment.fault_flags is not None:
-            for failed, fault in zip(self.read(segment.fault_flags), segment.faults):
+            for failed, (origin, error, message) in zip(self.read(segment.fault_flags), segment.faults):
                 if failed:
-                    raise error_at(*fault)
-
-    def write(self, stored: Stored, texels: Array) -> None:
-        self.flat(stored).write(texels)
+                    raise error_at(origin, error, self._text(message))
 
     def read(self, stored: Stored) -> Array:
-        return read_array(self.device, self.flat(stored), prod(stored.layout.shape), stored.dtype)
+        flat = self.flat(stored)
+        return read_array(self.device, flat, prod(flat.layout.shape), stored.dtype)
 
     def flat(self, stored: Stored) -> Flat:
-        """`stored` is a feed or a result."""
-        found = self._flats.get(id(stored))
-        if found is None:
-            regions = [block_of(stored.layout, piece, self.target)[1] for piece in range(len(stored.slots))]
-            found = self._flats[id(stored)] = stored, Flat(stored.layout, self._find(stored.slots), regions)
+        """`stored` is a feed or a result of the segment that ran last."""
+        found, layout = self._flats.get(id(stored)), stored.layout
+        if found is None or (layout.is_free and found[1].layout.shape != tuple(map(self.value, layout.shape))):
+            layout = layout.at(self.value) if layout.is_free else layout
+            regions = [block_of(layout, piece, self.target.backend)[1] for piece in range(len(stored.slots))]
+            found = self._flats[id(stored)] = stored, Flat(layout, self._find(stored.slots), regions)
         return found[1]
 
     def keep(self, stored: Stored) -> DeviceTensor:
         """A copy of a result that later runs leave alone."""
-        flat, tensor = self._new_tensor(stored.layout, stored.dtype)
-        self.device.copy(self.flat(stored), flat)
+        result = self.flat(stored)
+        flat, tensor = self.new_tensor(result.layout, stored.dtype, self.target.backend)
+        self.device.copy(result, flat)
         return tensor
 
     def upload(self, values: Array, name: str) -> DeviceTensor:
         if values.size == 0:
             return DeviceTensor(self.device, values.shape, values.dtype, None, self.pool)
-        flat, tensor = self._new_tensor(Layout.of(values.shape, values.dtype, None, self.target), values.dtype)
+        flat, tensor = self.new_tensor(
+            Layout.of(values.shape, values.dtype, None, self.target), values.dtype, self.target.backend
+        )
         flat.write(feed_texels(values, name))
         return tensor
 
@@ -106,93 +150,127 @@ class Workspace:
         if self.textures is not None:
             self.textures.release()
 
-    def _new_tensor(self, layout: Layout, dtype: DType) -> tuple[Flat, DeviceTensor]:
+    def new_tensor(self, layout: Layout, dtype: DType, backend: Backend) -> tuple[Flat, DeviceTensor]:
+        """In the blocks of that path: textures or buffers."""
         blocks: list[Block] = []
-        places = [block_of(layout, piece, self.target) for piece in range(len(layout.pieces))]
+        places = [block_of(layout, piece, backend) for piece in range(len(layout.pieces))]
         flat = Flat(layout, blocks, [region for _, region in places])
         tensor = DeviceTensor(self.device, layout.shape, dtype, flat, self.pool)  # first, so that a failure leaks none
         for format, region in places:
             blocks.append(self.pool.take(format, region, self._check_room))
         return flat, tensor
 
-    def keep_only(self, segments: Collection[Segment], programs: Collection[Program] = ()) -> None:
-        """Release what `segments` do not need, but for `programs`. No run is in progress."""
+    def keep_only(self, segments: Collection[Segment], weights: Collection[Weight] = ()) -> None:
+        """Release what `segments` do not need, but for `weights`. No run is in progress."""
         self._flats.clear()
         steps = [step for segment in segments for step in segment.steps]
-        needed: dict[Slot | Weight, Extent | None] = {place: None for step in steps for place in step.inputs}
+        needed: dict[Slot | Weight, Extent | None] = dict.fromkeys(
+            [*weights, *(x for step in steps for x in step.inputs)]
+        )
         for segment in segments:
             for slot, size in segment.slots.items():
+                if is_free(*size):  # what it has grown to, it is likely to need again
+                    size = self._blocks[slot].size if slot in self._blocks else (1, 1)
                 needed[slot] = enclosing(size, needed.get(slot) or size)
-        for segment in self._commands.keys() - set(segments):
-            self._commands.pop(segment).release()
+        self._forget(self._recorded.keys() - set(segments))
         for place, block in list(self._blocks.items()):
             size = needed.get(place) or block.size
             if place not in needed or 2 * block_bytes(block.format, size) < block.bytes:
                 self._discard(place, still_bound=place in needed)
-        for program in self._programs.keys() - {step.program for step in steps} - set(programs):
+        for program in self._programs.keys() - {step.program for step in steps}:
             self._programs.pop(program).release()
+
+    def _text(self, message: Message) -> str:
+        return str(message._replace(sizes=tuple(map(self.value, message.sizes))))
+
+    def _forget(self, segments: Iterable[Segment]) -> None:
+        for segment in list(segments):
+            self._scratch_bytes.pop(segment, None)
+            self._recorded.pop(segment).commands.release()
 
     def _discard(self, place: Slot | Weight, *, still_bound: bool) -> None:
         """The block goes last, so that whenever Ctrl-C strikes, nothing is left that refers to a deleted one."""
         self._flats.clear()
-        while still_bound and self._commands:
-            self._commands.popitem()[1].release()
+        self._forget(self._recorded if still_bound else ())
         self._blocks.pop(place).release()
 
-    def _prepare(self, segment: Segment) -> Commands:
+    def _lacks_room(self, segment: Segment) -> bool:
+        value, blocks = self.value, self._blocks
+        for slot, (width, height) in segment.slots.items():
+            room = blocks[slot].size
+            if value(width) > room[0] or value(height) > room[1]:
+                return True
+        return False
+
+    def _provide(self, segment: Segment) -> None:
         weights = dict.fromkeys(place for step in segment.steps for place in step.inputs if isinstance(place, Weight))
-        own = {weight: block_of(weight.layout, weight.piece, self.target) for weight in weights}
-        least = sum(block_bytes(*block) for block in own.values())
-        least += sum(block_bytes(slot.format, size) for slot, size in segment.slots.items())
-        if least > self.byte_limit:
-            raise LimitError(self._describe_need(least))
+        own = {weight: block_of(weight.layout, weight.piece, self.target.backend) for weight in weights}
+        slots = {slot: (self.value(width), self.value(height)) for slot, (width, height) in segment.slots.items()}
+        needed = sum(block_bytes(*block) for block in own.values())
+        needed += sum(block_bytes(slot.format, size) for slot, size in slots.items())
+        if needed > self.limits.device_bytes:
+            raise LimitError(self._describe_need(needed))
         wanted: dict[Slot | Weight, tuple[str, Extent]] = {
             weight: block for weight, block in own.items() if weight not in self._blocks
         }
-        for slot, size in segment.slots.items():
+        roomy = dict(wanted)
+        for slot, size in slots.items():
             block = self._blocks.get(slot)
             if block is None or enclosing(block.size, size) != block.size:
-                wanted[slot] = slot.format, size if block is None else enclosing(block.size, size)
-        self._check_budget(wanted)
+                size = size if block is None else enclosing(block.size, size)
+                grows = block is not None and is_free(*segment.slots[slot])
+                wanted[slot], roomy[slot] = (slot.format, size), (slot.format, self._grown(size) if grows else size)
+        if roomy != wanted and self.device_bytes + self._bytes_more(roomy) <= self.limits.device_bytes:
+            wanted = roomy
+        elif wanted:
+            self._check_room(self._bytes_more(wanted))
         # The longest first, so that a driver's compiler threads finish at about the same time.
         programs = dict.fromkeys(step.program for step in segment.steps if step.program not in self._programs)
         for new in sorted(programs, key=lambda each: -len(each.source)):
             self._programs[new] = self.device.compile(new)
             self.programs_compiled += 1
         self._allocate(wanted)
-        commands = self.device.record()
+
+    def _grown(self, size: Extent) -> Extent:
+        """By a factor, so that sizes which keep growing seldom allocate."""
+        width, height = size
+        if self.target.backend == "compute":
+            return max(width, min(width * 3 // 32 * 16, self.target.piece_texels * 16)), height
+        return width, max(height, min(height * 3 // 2, self.target.texture_size))
+
+    def _record(self, segment: Segment) -> _Recorded:
+        commands = self.device.record(self._positions)
         try:
             for step in segment.steps:
                 program = self._programs[step.program]
                 program.finish()
-                inputs, outputs = self._find(step.inputs), self._find(step.outputs)
-                commands.add(program, step.numbers, inputs, outputs, step.size, step.kernel.mipmap_levels)
+                commands.add(step, program, self._find(step.inputs), self._find(step.outputs))
             commands.close()
             self.device.check("preparing the model")
             if commands.scratch_bytes:
                 self._check_room(commands.scratch_bytes)
+                self._scratch_bytes[segment] = commands.scratch_bytes
         except BaseException:
             commands.release()
             raise
-        self._commands[segment] = commands
-        return commands
+        recorded = self._recorded[segment] = _Recorded(commands, (), ())
+        return recorded
 
     def _find(self, places: Iterable[Slot | Weight]) -> list[Block]:
         return [self._blocks[place] for place in places]
 
-    def _check_budget(self, wanted: Mapping[Slot | Weight, tuple[str, Extent]]) -> None:
-        if wanted:
-            replaced = sum(self._blocks[place].bytes for place in wanted if place in self._blocks)
-            self._check_room(sum(block_bytes(*block) for block in wanted.values()) - replaced)
+    def _bytes_more(self, wanted: Mapping[Slot | Weight, tuple[str, Extent]]) -> int:
+        replaced = sum(self._blocks[place].bytes for place in wanted if place in self._blocks)
+        return sum(block_bytes(*block) for block in wanted.values()) - replaced
 
     def _check_room(self, more: int) -> None:
-        if self.device_bytes + more > self.byte_limit:
+        if self.device_bytes + more > self.limits.device_bytes:
             self.pool.release_idle()
-        if (total := self.device_bytes + more) > self.byte_limit:
+        if (total := self.device_bytes + more) > self.limits.device_bytes:
             raise CrowdedError(self._describe_need(total))
 
     def _describe_need(self, total: int) -> str:
-        return f"the model needs {total:,} bytes on the device, and device_bytes allows {self.byte_limit:,}"
+        return f"the model needs {total:,} bytes on the device, and device_bytes allows {self.limits.device_bytes:,}"
 
     def _allocate(self, wanted: Mapping[Slot | Weight, tuple[str, Extent]]) -> None:
         for place, (format, size) in wanted.items():
@@ -202,7 +280,7 @@ class Workspace:
                 self._blocks[place] = self.device.allocate(format, size)
         weights = [place for place in wanted if isinstance(place, Weight)]
         wholes = [list(pieces) for _, pieces in groupby(weights, lambda weight: (weight.tensor, weight.layout))]
-        with closing(packed_weights([pieces[0] for pieces in wholes], self.host_bytes)) as packed:
+        with closing(packed_weights([pieces[0] for pieces in wholes], self.limits.host_bytes)) as packed:
             for pieces, texels in zip(wholes, packed):
                 for weight in pieces:
                     self._upload_weight(weight, texels, *wanted[weight])

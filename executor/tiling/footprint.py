@@ -13,12 +13,12 @@ from texelrt.tiling.reach import refusing_tiles
 def footprint(like: Compiler, feeds: Mapping[str, Any], outputs: Sequence[str]) -> tuple[int, int]:
     """The bytes of the weights, and of everything else."""
     target = like.target
-    # A compiler of its own, or the session's would take the sizes tried here as a sign that sizes vary.
+    # A compiler of its own, since another thread may be using the session's.
     compiler = Compiler(like.model, target, like.limits, reuse_memory=like.planner.reuse_memory, chooser=like.chooser)
     with refusing_tiles(feeds):
         segment = compiler.compile(feeds, outputs).segment
     weights = {place for step in segment.steps for place in step.inputs if isinstance(place, Weight)}
     return (
-        sum(block_bytes(*block_of(weight.layout, weight.piece, target)) for weight in weights),
+        sum(block_bytes(*block_of(weight.layout, weight.piece, target.backend)) for weight in weights),
         sum(block_bytes(slot.format, size) for slot, size in segment.slots.items()),
     )

@@ -12,6 +12,9 @@ from texelrt.compiler.memory import enclosing
 from texelrt.compiler.plan import RANDOM_KEY, Extent, Slot, Step, Stored, Weight, block_bytes
 from texelrt.compiler.texels import weight_texels
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, integer_range, is_float, kind_of
+from texelrt.glsl.ir.sizes import (
+    value_of,
+)
 from texelrt.glsl.target import Target
 from texelrt.web.planning import BrowserPlan, share_slots
 
@@ -86,7 +89,7 @@ class Bundle:
             "writes": [slots[slot] for slot in step.outputs],
             "size": step.size,
         }
-        return entry | {"numbers": step.numbers} if step.numbers else entry
+        return entry | {"numbers": [value_of(number) for number in step.numbers]} if step.numbers else entry
 
     def _scratch(self, format: str, slot: Slot, size: Extent) -> int:
         if slot not in self._indices:

@@ -47,7 +47,7 @@ def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
 def plan_for_browser(compiler: Compiler, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
     """`compiler` gives every value slots of its own. The player supplies the random key."""
     try:
-        segment, values, _ = compiler.compile(inputs, names, all_on_device=True)
+        segment, values = compiler.compile(inputs, names, all_on_device=True)
     except NeedsRunError as error:
         raise UnsupportedError(f"{error}, {_ADVICE}") from None
     outputs = {name: _checked_output(name, value) for name, value in zip(names, values)}

@@ -6,12 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from texelrt.glsl.codegen.source import hole
+from texelrt.glsl.codegen.source import number
 from texelrt.glsl.ir.expr import Expr, postorder
 from texelrt.glsl.ir.kinds import BOOL, FLOAT, GLSL_TYPES, INT
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.reduce import neutral
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    at_most,
+    ceil_div,
+    hint,
+    is_literal,
+)
 
 
 class Emitter:
@@ -71,7 +76,7 @@ class Emitter:
         name, trips = f"k{counter.value[0]}", counter.hi + 1
         shared = self.team > 1 and not self._open_loops
         start, step = ("member", f"{name} += {self.team}") if shared else ("0", f"{name}++")
-        self.line(f"for (int {name} = {start}; {name} < {hole(trips)}; {step}) {{")
+        self.line(f"for (int {name} = {start}; {name} < {number(trips)}; {step}) {{")
         outside = len(self._names), self._open_loops, self._repeats
         self._names[counter] = name
         self._open_loops |= counter.loops
@@ -126,7 +131,7 @@ class Emitter:
 
 
 def _constant(item: Expr) -> str:
-    return ("false", "true")[item.value] if item.kind is BOOL else hole(item.value, item.kind)
+    return ("false", "true")[item.value] if item.kind is BOOL else number(item.value, item.kind)
 
 
 def _is_invocation(index: Expr) -> bool:
@@ -149,18 +154,20 @@ def _operation(item: Expr, args: list[str]) -> str:
     op = item.op
     if op == "linear":
         factors, offset = item.value
-        terms = [arg if factor == 1 else f"{arg} * {hole(factor)}" for arg, factor in sorted(zip(args, factors))]
-        return " + ".join([*terms, hole(offset)] if offset else terms)
+        terms = [
+            arg if is_literal(factor, 1) else f"{arg} * {number(factor)}"
+            for arg, factor in sorted(zip(args, factors), key=lambda term: (term[0], hint(term[1])))
+        ]
+        return " + ".join(terms if is_literal(offset, 0) else [*terms, number(offset)])
     if op == "products":
         return " + ".join(f"{a} * {b}" for a, b in zip(args[::2], args[1::2]))
     if op in ("quotient", "remainder"):
         if _is_invocation(item.args[0]):
-            # Once for each invocation, and so not worth a literal or a shift: this form suits every size.
-            return f"int(uint({args[0]}) {'/' if op == 'quotient' else '%'} uint({hole(item.value)}))"
-        if item.value == 4:
+            return f"int(uint({args[0]}) {'/' if op == 'quotient' else '%'} uint({number(item.value)}))"
+        if is_literal(item.value, 4):
             return f"{args[0]} >> 2" if op == "quotient" else f"{args[0]} & 3"
         signed = "floor_div" if op == "quotient" else "floor_mod"
-        return f"{signed if item.args[0].lo < 0 else op}({args[0]}, {hole(item.value)})"
+        return f"{op if at_most(0, item.args[0].lo) else signed}({args[0]}, {number(item.value)})"
     if op in ("lane", "clamp_offset"):
         return f"{'lane_of' if op == 'lane' else op}({args[0]}, {args[1]})"
     if op == "select":

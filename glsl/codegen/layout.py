@@ -9,8 +9,8 @@ combines lanes masks them. Texels fill the rows of a texture, or a buffer, and g
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from math import prod
 from typing import Literal
 
@@ -21,7 +21,14 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.index import divide, flatten, unflatten
 from texelrt.glsl.ir.interning import cached
 from texelrt.glsl.ir.kinds import FLOAT, Array, DType, Shape, kind_of
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    at_most,
+    ceil_div,
+    greatest,
+    hint,
+    is_free,
+    known_factor,
+)
 from texelrt.glsl.ir.tensor import axes_of
 from texelrt.glsl.ir.views import replace
 from texelrt.glsl.target import Target
@@ -31,6 +38,7 @@ Format = Literal["f32", "f16", "i32"]
 NUMPY_TYPES: dict[str, DType] = {"f32": np.dtype(np.float32), "f16": np.dtype(np.float16), "i32": np.dtype(np.int32)}
 
 _TILE = 128  # software rasterisers share 64-pixel tiles among threads, so even a small texture should span two
+_ROOM_TO_GROW = 32
 
 
 def quads(count: int) -> int:
@@ -40,8 +48,19 @@ def quads(count: int) -> int:
 
 def flat_axis(shape: Shape) -> int | None:
     """The packed axis that gives the same memory as a flat layout, if one does."""
-    wide = [axis for axis, extent in enumerate(shape) if extent > 1]
-    return wide[-1] if wide and (len(wide) == 1 or shape[wide[-1]] % 4 == 0) else None
+    wide = [axis for axis, extent in enumerate(shape) if is_free(extent) or extent > 1]
+    return wide[-1] if wide and (len(wide) == 1 or known_factor(shape[wide[-1]]) % 4 == 0) else None
+
+
+def _width_bits(texels: int, target: Target) -> int:
+    typical = min(hint(texels), target.piece_texels)
+    bits = max(((typical - 1).bit_length() + 1) // 2, min(_TILE, typical // 4 or 1).bit_length() - 1)
+    if is_free(texels):  # only the height follows a free size, so it gets room to grow
+        tall = ceil_div(_ROOM_TO_GROW * typical, target.texture_size)
+        bits = min(max(bits, (tall - 1).bit_length()), target.texture_size.bit_length() - 1)
+    while texels > target.texture_size << bits:
+        bits += 1
+    return bits
 
 
 @dataclass(frozen=True)
@@ -50,6 +69,8 @@ class Layout:
     axis: int | None  # None is flat
     format: Format
     piece_texels: int
+    # Textures are a power of two wide, so that x and y are a mask and a shift of the offset.
+    width_bits: int = field(default=0, kw_only=True)
 
     @classmethod
     def of(
@@ -58,7 +79,15 @@ class Layout:
         """`targets` makes a piece of each entry of the first axis."""
         storage: Format = "i32" if kind_of(dtype) is not FLOAT else "f16" if half else "f32"
         whole = cls(shape, flat_axis(shape) if axis is None else axis, storage, 1)
-        return cls(shape, whole.axis, storage, max(1, min(whole.texels // targets, target.piece_texels)))
+        piece = whole.texels // targets
+        piece = target.piece_texels if piece > target.piece_texels else greatest(1, piece)
+        bits = _width_bits(piece, target) if target.backend == "fragment" else 0
+        return cls(shape, whole.axis, storage, piece, width_bits=bits)
+
+    def at(self, value: Callable[[int], int]) -> Layout:
+        """With a run's values in place of its formulas."""
+        shape = tuple(map(value, self.shape))
+        return Layout(shape, self.axis, self.format, value(self.piece_texels), width_bits=self.width_bits)
 
     @cached
     def extents(self) -> Shape:
@@ -71,6 +100,10 @@ class Layout:
     def texels(self) -> int:
         return prod(self.extents)
 
+    @cached
+    def is_free(self) -> bool:
+        return is_free(*self.shape)
+
     @property
     def is_flat(self) -> bool:
         return self.axis is None or self.axis == flat_axis(self.shape)
@@ -78,16 +111,11 @@ class Layout:
     @cached
     def pieces(self) -> tuple[int, ...]:
         """The number of texels in each piece."""
-        return tuple(min(self.piece_texels, self.texels - at) for at in range(0, self.texels, self.piece_texels))
-
-    @cached
-    def width_bits(self) -> int:
-        """Textures are a power of two wide, so that x and y are a mask and a shift of the offset."""
-        square = ((self.piece_texels - 1).bit_length() + 1) // 2
-        return max(square, min(_TILE, self.piece_texels // 4 or 1).bit_length() - 1)
+        whole = int(ceil_div(self.texels, self.piece_texels)) - 1
+        return (*[self.piece_texels] * whole, self.texels - whole * self.piece_texels)[: whole + 1]
 
     def texture_size(self, piece: int) -> tuple[int, int]:
-        return 1 << self.width_bits, ((self.pieces[piece] - 1) >> self.width_bits) + 1
+        return 1 << self.width_bits, ceil_div(self.pieces[piece], 1 << self.width_bits)
 
     def piece_of(self, texels: Array, piece: int) -> Array:
         """A piece's part of what `pack` gives."""
@@ -108,10 +136,11 @@ class Layout:
         """The indices in each lane of the texel at `position` in `extents`; None where a lane is never used."""
         if self.axis is None:
             return [
-                unflatten(position[0] * 4 + lane, self.shape) if lane < prod(self.shape) else None for lane in range(4)
+                unflatten(position[0] * 4 + lane, self.shape) if not at_most(prod(self.shape), lane) else None
+                for lane in range(4)
             ]
         first, extent = position[self.axis] * 4, self.shape[self.axis]
-        return [replace(position, self.axis, first + lane) if lane < extent else None for lane in range(4)]
+        return [replace(position, self.axis, first + lane) if not at_most(extent, lane) else None for lane in range(4)]
 
     def pack(self, values: Array) -> Array:
         """`values`, already of the storage type or castable to it, as one run of texels."""

@@ -17,14 +17,18 @@ from texelrt.glsl.ir.expr import ZERO, Expr, const, node, postorder, variable
 from texelrt.glsl.ir.index import linear, steps_by_one
 from texelrt.glsl.ir.kinds import BOOL, FLOAT, INT, kind_of
 from texelrt.glsl.ir.reduce import loop, neutral
+from texelrt.glsl.ir.sizes import (
+    at_most,
+    is_free,
+    is_literal,
+    known_factor,
+)
 from texelrt.glsl.ir.tensor import Tensor, axes_of
 
 
 class Lowering:
-    """With `flexible`, masks and clamps stay even where these sizes need none, so the source suits other sizes too."""
-
-    def __init__(self, fusion: Fusion, flexible: bool) -> None:
-        self.fusion, self.flexible = fusion, flexible
+    def __init__(self, fusion: Fusion) -> None:
+        self.fusion = fusion
         self.given: dict[Tensor, Callable[[tuple[Expr, ...]], Expr]] = {}  # members that the kernel computes itself
         self.reads_along_loop = False
         self._slots = {tensor: slot for slot, tensor in enumerate(fusion.inputs)}
@@ -34,8 +38,7 @@ class Lowering:
         self._free: dict[Expr, list[Expr]] = {}
         self._factors: dict[tuple[Expr | None, ...], Expr] = {}
         self._unrolled: dict[Expr, bool] = {}
-        self._lanes: dict[tuple[int, int, bool], list[tuple[Expr, Expr]]] = {}
-        self._fixed: dict[Expr, bool] = {}
+        self._lanes: dict[tuple[int, int], list[tuple[Expr, Expr]]] = {}
         self._rebuilt: dict[tuple[Expr, tuple[Expr, ...]], Expr] = {}
         self._reordered = fusion.root if isinstance(fusion.layouts[fusion.root], Reordered) else None
         self._root_indices: tuple[Expr, ...] = ()
@@ -76,9 +79,9 @@ class Lowering:
                 results[item] = found
         return results[root]
 
-    def below(self, position: Expr, extent: int, *, varies: bool = True) -> Expr:
+    def below(self, position: Expr, extent: int) -> Expr:
         """Whether a lane is within its axis."""
-        tested = (self.flexible and varies) or extent % 4 != 0
+        tested = known_factor(extent) % 4 != 0
         return node("below", BOOL, (position, const(extent))) if tested else algebra.TRUE
 
     def _fetch(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
@@ -86,9 +89,10 @@ class Lowering:
         offset, lane = layout.locate(indices)
         # NVIDIA checks a buffer's bounds before it adds the index's constant, so it reads 0 for data[2 - i].
         constant = offset.value[1] if offset.op == "linear" else 0
-        if self.flexible or not 0 <= constant <= offset.lo or offset.hi >= layout.texels:
-            last = layout.texels - 1
-            offset = node("clamp_offset", offset.kind, (offset, const(last)), None, (0, last)) if last else ZERO
+        last = layout.texels - 1
+        if not (at_most(0, constant) and at_most(constant, offset.lo) and at_most(offset.hi, last)):
+            clamped = node("clamp_offset", offset.kind, (offset, const(last)), None, (0, last))
+            offset = ZERO if is_literal(last, 0) else clamped
         stored = INT if layout.format == "i32" else FLOAT
         value = node("lane", stored, (node("fetch", stored, (offset,), self._slots[tensor]), lane))
         return algebra.cast(value, kind_of(tensor.dtype))
@@ -108,12 +112,11 @@ class Lowering:
                 return loop(item.value, single, term)
         self.reads_along_loop = True
         texel = variable(level, quads(trips))
-        varies = not self._has_fixed_length(item)
         # Masking the factors, which many sums share, is less work than masking each product.
         is_dot = item.value == "add" and body.op == "mul" and body.kind is FLOAT
         parts, lower = (body.args, self._factor) if is_dot else ((body,), self.lower)
         terms = []
-        for position, within in self._steps(level, trips, varies):
+        for position, within in self._steps(level, trips):
             values = {**variables, counter: position}
             for part in parts:
                 term = lower(part, values)
@@ -125,15 +128,15 @@ class Lowering:
             combined = reduce(lambda a, b: algebra.call(item.value, a, b), terms)
         return combined if texel is ZERO else loop(item.value, texel, combined)
 
-    def _steps(self, level: int, trips: int, varies: bool) -> list[tuple[Expr, Expr]]:
+    def _steps(self, level: int, trips: int) -> list[tuple[Expr, Expr]]:
         """The position in each lane of a trip, and whether the loop reaches it."""
-        if (level, trips, varies) not in self._lanes:
+        if (level, trips) not in self._lanes:
             texel = variable(level, quads(trips))
-            positions = [linear([(texel, 4)], lane) for lane in range(min(4, trips))]
-            self._lanes[level, trips, varies] = [
-                (at, algebra.TRUE if texel is ZERO else self.below(at, trips, varies=varies)) for at in positions
+            positions = [linear([(texel, 4)], lane) for lane in range(4 if is_free(trips) else min(4, trips))]
+            self._lanes[level, trips] = [
+                (at, algebra.TRUE if texel is ZERO else self.below(at, trips)) for at in positions
             ]
-        return self._lanes[level, trips, varies]
+        return self._lanes[level, trips]
 
     def _factor(self, root: Expr, variables: Mapping[Expr, Expr]) -> Expr:
         """As `lower`, once for all the sums of a tile that share it."""
@@ -143,10 +146,3 @@ class Lowering:
         if key not in self._factors:
             self._factors[key] = self.lower(root, variables)
         return self._factors[key]
-
-    def _has_fixed_length(self, item: Expr) -> bool:
-        """Whether the loop runs along weights, whose size no feed changes."""
-        if item not in self._fixed:
-            loads = (each for each in postorder([item]) if each.op == "load" and each.loops & item.args[0].loops)
-            self._fixed[item] = any(each.value.constant for each in loads)
-        return self._fixed[item]

@@ -8,28 +8,39 @@ from math import prod
 from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.shader import Shader, ShaderKernel
-from texelrt.glsl.codegen.source import Kernel, hole
+from texelrt.glsl.codegen.source import Kernel, number
 from texelrt.glsl.ir.expr import ZERO, Expr, const, postorder, variable
 from texelrt.glsl.ir.index import flatten, unflatten
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    hint,
+    is_free,
+    value_of,
+)
 from texelrt.glsl.target import Target
 
 _GROUP = 128
+_FLOPS_A_BYTE = 10  # what a modest GPU computes in the time that it moves a byte
 
 
-def render(fusion: Fusion, target: Target, flexible: bool) -> Kernel:
-    """With `flexible`, the source depends less on the sizes, so that one program can serve many of them."""
-    shader = Shader(fusion, target, flexible)
+def render(fusion: Fusion, target: Target) -> Kernel:
     anchor = fusion.anchor
-    if anchor is not None and isinstance(anchor.kernel, ShaderKernel):
-        tuned = anchor.kernel
-        return replace(tuned.render(shader, anchor.inputs), flops=tuned.flops, problem=tuned.problem)
-    kernel = _compute(shader) if target.backend == "compute" else render_fragment(shader)
+    tuned = anchor.kernel if anchor is not None and isinstance(anchor.kernel, ShaderKernel) else None
     loops = [member for member in fusion.members if member.reduces]
-    if not loops:
-        return kernel
-    flops = sum(member.size * read.times for member in loops for read in member.reads)
-    return replace(kernel, name="reduce" if fusion.row_axis is None else "rows", flops=flops)
+    flops = tuned.flops if tuned else sum(member.size * read.times for member in loops for read in member.reads)
+    moved = sum(layout.texels * layout.texel_bytes for layout in fusion.layouts.values())
+    work = flops + _FLOPS_A_BYTE * moved
+    # A free size that is anywhere near the limit takes the form that suits all sizes, and so needs no guard.
+    in_parts = (is_free(work) and hint(work) > target.longest_work // 64) or work > target.longest_work
+    shader = Shader(fusion, target, in_parts)
+    if tuned and anchor:
+        kernel = replace(tuned.render(shader, anchor.inputs), problem=tuned.problem)
+    else:
+        kernel = _compute(shader) if target.backend == "compute" else render_fragment(shader)
+        if loops:
+            kernel = replace(kernel, name="reduce" if fusion.row_axis is None else "rows")
+    parts = ceil_div(work, target.longest_work) if in_parts and kernel.repeats is None else None
+    return replace(kernel, flops=value_of(flops), bytes_moved=value_of(moved), work=hint(work), parts=parts)
 
 
 def render_fragment(shader: Shader) -> Kernel:
@@ -45,10 +56,12 @@ def render_fragment(shader: Shader) -> Kernel:
     for target, lanes in enumerate(texels):
         emitter.line(f"output{target} = {shader.vector(emitter, lanes)};")
     shader.function("void shade(int texel)", emitter)
-    starts = range(0, layout.texels // targets, layout.piece_texels)
-    offset = f"fragment_offset({hole(layout.width_bits)})"
-    offsets = [f"{hole(start)} + {offset}" if len(starts) > 1 else offset for start in starts]
-    sources = [shader.source(f"void main() {{ shade(min({each}, {hole(texel.hi)})); }}\n", targets) for each in offsets]
+    starts = [piece * layout.piece_texels for piece in range(len(layout.pieces) // targets)]
+    offset = f"fragment_offset({number(layout.width_bits)})"
+    offsets = [f"{number(start)} + {offset}" if len(starts) > 1 else offset for start in starts]
+    sources = [
+        shader.source(f"void main() {{ shade(min({each}, {number(texel.hi)})); }}\n", targets) for each in offsets
+    ]
     return Kernel(tuple(sources), all_pieces=len(sources) == 1)
 
 
@@ -60,7 +73,7 @@ def _compute(shader: Shader) -> Kernel:
     item, column = variable("item", items), variable(0, columns)
     position = unflatten(item, outer) + unflatten(column, inner)
     lanes = shader.texel(position)
-    team = _team_size(lanes, items, shader)
+    team = _team_size(lanes, hint(items), shader)
     group = max(team, _GROUP)
     shader.constants(GROUP=group, TEAM=team)
     shader.sizes(ITEMS=items)
@@ -81,7 +94,7 @@ def _compute(shader: Shader) -> Kernel:
 def _team_size(lanes: list[Expr], items: int, shader: Shader) -> int:
     """Teams pay where items are too few to fill the device, or where a loop runs along memory."""
     loops = [item for item in postorder(lanes, lambda item: item.op != "reduce") if item.op == "reduce"]
-    trips = max((item.args[0].hi + 1 for item in loops), default=1)
+    trips = max((hint(item.args[0].hi + 1) for item in loops), default=1)
     processors = shader.target.processors
     if trips >= 512 and items <= 8 * processors:
         return 256

@@ -11,17 +11,21 @@ from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.codegen.lower import Lowering
-from texelrt.glsl.codegen.source import UNIFORMS_HERE, Interface, Kernel, Source, hole
+from texelrt.glsl.codegen.source import UNIFORMS_HERE, Interface, Kernel, Source, number
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, variable
 from texelrt.glsl.ir.kinds import FLOAT, INT
+from texelrt.glsl.ir.sizes import (
+    is_literal,
+)
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tuned_kernel import TunedKernel
 from texelrt.glsl.target import Target
 
 FRAGMENT_VERSION = "#version 300 es\n"
 _FRAGMENT_PRECISION = "".join(f"precision highp {name};\n" for name in ("float", "int", "sampler2D", "isampler2D"))
+_FIRST_GROUP = ("#define FIRST_GROUP 0\n", "uniform int first_group;\n#define FIRST_GROUP first_group\n")
 _BUFFER_TYPES = {"f32": "vec4", "f16": "uvec2", "i32": "ivec4"}
 _MOST_TRIPS = 60_000  # llvmpipe ends all loops, silently, after 65,535
 
@@ -31,21 +35,22 @@ def vector_type(layout: Layout) -> str:
 
 
 class Shader:
-    def __init__(self, fusion: Fusion, target: Target, flexible: bool) -> None:
+    def __init__(self, fusion: Fusion, target: Target, in_parts: bool = False) -> None:
         self.fusion, self.target = fusion, target
         self.layout = fusion.layouts[fusion.root]
-        self.lowering = Lowering(fusion, flexible)
+        self.lowering = Lowering(fusion)
+        self._in_parts = in_parts
         self.extensions: list[str] = []
         self._defines: list[str] = []
         self._functions: list[str] = []
         self._constants: dict[str, int] = {}
 
     def sizes(self, **sizes: int) -> None:
-        """Name numbers that may become uniforms."""
-        self._defines += [f"#define {name} {hole(size)}\n" for name, size in sizes.items()]
+        """Name numbers that may be free sizes."""
+        self._defines += [f"#define {name} {number(size)}\n" for name, size in sizes.items()]
 
     def constants(self, **constants: int) -> None:
-        """Name numbers that shape the code."""
+        """Name numbers that shape the code. A free size is pinned."""
         self._constants.update({name: int(value) for name, value in constants.items()})
 
     def template(self, name: str) -> str:
@@ -92,7 +97,9 @@ class Shader:
         lanes = self.layout.lanes(texel)
         assert self.fusion.anchor is not None and lanes[0] is not None
         values = {
-            tuple(ZERO if extent == 1 else at for at, extent in zip(indices, self.layout.shape)): self.parameter(lane)
+            tuple(
+                ZERO if is_literal(extent, 1) else at for at, extent in zip(indices, self.layout.shape)
+            ): self.parameter(lane)
             for lane, indices in enumerate(lanes)
             if indices is not None
         }
@@ -129,6 +136,7 @@ class Shader:
         if self.target.backend == "compute":
             interface = Interface("compute", buffers=bound + len(self.layout.pieces))
             extensions = "".join(f"#extension {name} : require\n" for name in dict.fromkeys(self.extensions))
+            extensions += _FIRST_GROUP[self._in_parts]
             readers = {"input": "unpack_halves"} | ({"operand": "widen_halves"} if self._constants.get("HALF") else {})
             header, declarations = "#version 430\n" + extensions, _buffer_declarations(inputs, self.layout, readers)
         else:
@@ -157,8 +165,8 @@ def _by_piece(layout: Layout, first: int, statement: Callable[[int, str], str]) 
         return f"{{ {statement(first, 'offset')} }}\n"
     lines = []
     for piece in range(last + 1):
-        test = f"if (offset < {hole((piece + 1) * layout.piece_texels)}) " if piece < last else ""
-        offset = f"offset - {hole(piece * layout.piece_texels)}" if piece else "offset"
+        test = f"if (offset < {number((piece + 1) * layout.piece_texels)}) " if piece < last else ""
+        offset = f"offset - {number(piece * layout.piece_texels)}" if piece else "offset"
         lines.append(f"    {'else ' if piece else ''}{test}{statement(first + piece, offset)}\n")
     return "{\n" + "".join(lines) + "}\n"
 
@@ -168,7 +176,7 @@ def _texture_declarations(inputs: Sequence[Layout]) -> list[str]:
     for slot, layout in enumerate(inputs):
         sampler = "isampler2D" if layout.format == "i32" else "sampler2D"
         lines += [f"uniform {sampler} texture{first + piece}_;\n" for piece in range(len(layout.pieces))]
-        width = hole(layout.width_bits)
+        width = number(layout.width_bits)
 
         def fetch(unit: int, offset: str, width: str = width) -> str:
             return f"return texelFetch(texture{unit}_, coordinates({offset}, {width}), 0);"

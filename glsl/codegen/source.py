@@ -1,13 +1,8 @@
-"""Shader source with holes where its numbers go.
-
-Each hole is filled with a literal or with a uniform. Two sources that differ only in their numbers can so share one
-program, and nothing about that can go stale: the uniforms are exactly the numbers that the source would have had.
-"""
+"""Shader source: numbers are literals, and free sizes are uniforms."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,24 +10,29 @@ import numpy as np
 
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, GLSL_TYPES, INDEX, SENTINEL, Kind
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    Dim,
+)
+from texelrt.glsl.ir.tracing import current
 
 UNIFORMS_HERE = "// uniforms\n"
 _MARK = "\0"
-_FROM_UNIFORM = {"i": "{}", "u": "uint({})", "f": "intBitsToFloat({})"}
+_MOST_UNIFORMS = 512  # WebGL2 promises 224 vectors
 
 
-def hole(value: float, kind: Kind = INDEX) -> str:
+def number(value: float, kind: Kind = INDEX) -> str:
     """A number, to be put in text that `Source.parse` will read."""
+    if type(value) is Dim:
+        if not DEVICE_RANGES[INDEX][0] <= value <= DEVICE_RANGES[INDEX][1]:
+            raise LimitError(f"the size {value} does not fit the 32 bits that integers have on the GPU")
+        return f"{_MARK}{value.serial}{_MARK}"
     if kind is FLOAT:
         with np.errstate(over="ignore"):
-            bits = int(np.float32(value).view(np.int32))
-    else:
-        lo, hi = DEVICE_RANGES[kind]
-        if not lo <= value <= hi and abs(value) < SENTINEL and kind is not INDEX:
-            raise LimitError(f"the constant {value} does not fit the 32 bits that integers have on the GPU")
-        bits = (int(min(max(value, lo), hi)) + 2**31) % 2**32 - 2**31
-    return f"{GLSL_TYPES[kind][0]}{_MARK}{bits}{_MARK}"
+            return _literal("f", int(np.float32(value).view(np.int32)))
+    lo, hi = DEVICE_RANGES[kind]
+    if not lo <= value <= hi and abs(value) < SENTINEL and kind is not INDEX:
+        raise LimitError(f"the constant {value} does not fit the 32 bits that integers have on the GPU")
+    return _literal(GLSL_TYPES[kind][0], (int(min(max(value, lo), hi)) + 2**31) % 2**32 - 2**31)
 
 
 def _literal(letter: str, bits: int) -> str:
@@ -57,29 +57,24 @@ class Interface(NamedTuple):
     images: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     interface: Interface
-    template: tuple[str, ...]  # the text around the holes; each part but the last ends with its hole's type letter
-    numbers: tuple[int, ...]  # the bits of each hole
+    text: str
+    numbers: tuple[int, ...]  # the values of `uniform ivec4 numbers[]`
 
     @classmethod
     def parse(cls, interface: Interface, text: str) -> Source:
         parts = text.split(_MARK)
-        return cls(interface, tuple(parts[::2]), tuple(map(int, parts[1::2])))
-
-    def text(self, uniform: Collection[int] = ()) -> str:
-        """GLSL in which the holes numbered in `uniform` come, in order, from `ivec4 numbers[]`."""
-        parts, used = [], 0
-        for position, (before, bits) in enumerate(zip(self.template, self.numbers)):
-            letter = before[-1]
-            if position in uniform:
-                parts += [before[:-1], _FROM_UNIFORM[letter].format(f"numbers[{used // 4}].{'xyzw'[used % 4]}")]
-                used += 1
-            else:
-                parts += [before[:-1], _literal(letter, bits)]
-        declaration = f"uniform ivec4 numbers[{ceil_div(used, 4)}];\n" if used else ""
-        return "".join([*parts, self.template[-1]]).replace(UNIFORMS_HERE, declaration, 1)
+        sizes = {serial: current().sizes.by_serial[int(serial)] for serial in parts[1::2]}
+        names = {
+            serial: f"numbers[{at // 4}].{'xyzw'[at % 4]}" if at < _MOST_UNIFORMS else number(int(size))
+            for at, (serial, size) in enumerate(sizes.items())
+        }
+        parts[1::2] = [names[serial] for serial in parts[1::2]]
+        numbers = [*sizes.values(), *[0] * (-len(sizes) % 4)][:_MOST_UNIFORMS]
+        declaration = f"uniform ivec4 numbers[{len(numbers) // 4}];\n" if numbers else ""
+        return cls(interface, "".join(parts).replace(UNIFORMS_HERE, declaration, 1), tuple(numbers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +85,10 @@ class Kernel:
     groups: int = 0  # work groups, on the compute path
     all_pieces: bool = True
     name: str = "elementwise"
-    flops: int = 0
+    flops: int = 0  # this and the next are those of the run that was traced
+    bytes_moved: int = 0
+    work: int = 0  # both together, as `Target.longest_work` counts
     problem: str = ""
+    parts: int | None = None  # a long pass is given to the GPU in this many parts, between which it may do other work
+    repeats: int | None = None  # it is dispatched so often, with the count so far in `uniform int repeat`
     mipmap_levels: int = 0  # it draws 2^levels times as wide and high, and the result is that level of the mipmap

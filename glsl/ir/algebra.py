@@ -11,6 +11,13 @@ from texelrt.glsl.ir import index
 from texelrt.glsl.ir.expr import Expr, Operand, const, node, postorder
 from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, Kind
 from texelrt.glsl.ir.primitives import PRIMITIVES
+from texelrt.glsl.ir.sizes import (
+    Dim,
+    at_most,
+    greatest,
+    least,
+    same_shape,
+)
 
 TRUE, FALSE = const(1, BOOL), const(0, BOOL)
 
@@ -22,7 +29,7 @@ def _kind(operand: Operand) -> Kind:
         return operand.kind
     if isinstance(operand, bool | np.bool_):
         return BOOL
-    return INDEX if isinstance(operand, int | np.integer) else FLOAT
+    return INDEX if isinstance(operand, int | Dim | np.integer) else FLOAT
 
 
 def lift(operand: Operand) -> Expr:
@@ -37,14 +44,14 @@ def cast(operand: Operand, kind: Kind) -> Expr:
         return x
     if kind is BOOL:
         return call("not", call("equal", x, 0))
-    if x.op == "const" and (kind is FLOAT or x.kind is not FLOAT):
+    if x.op == "const" and not x.sized and (kind is FLOAT or x.kind is not FLOAT):
         lo, hi = _WIDEST.get(kind) or DEVICE_RANGES[kind]
         return const(x.value if kind in (INDEX, FLOAT) else (x.value - lo) % (hi - lo + 1) + lo, kind)
     if kind is FLOAT:
         return node("cast", kind, (x,))
     if x.kind is FLOAT:
         return node("cast", kind, (x,), None, _WIDEST.get(kind))
-    if x.op == "cast" and x.args[0].kind is kind is INDEX and (x.lo, x.hi) == (x.args[0].lo, x.args[0].hi):
+    if x.op == "cast" and x.args[0].kind is kind is INDEX and same_shape((x.lo, x.hi), (x.args[0].lo, x.args[0].hi)):
         return x.args[0]
     return node("cast", kind, (x,), None, _fitted(kind, x.lo, x.hi))
 
@@ -54,8 +61,8 @@ _WIDEST = {LONG: (-(2**63), 2**63 - 1), ULONG: (0, 2**64 - 1)}
 
 def _fitted(kind: Kind, lo: int, hi: int) -> tuple[int, int]:
     """The bounds that remain once a result that left its kind's range has wrapped."""
-    least, greatest = _WIDEST.get(kind) or DEVICE_RANGES[kind]
-    return (lo, hi) if kind is INDEX or (least <= lo and hi <= greatest) else (least, greatest)
+    bottom, top = _WIDEST.get(kind) or DEVICE_RANGES[kind]
+    return (lo, hi) if kind is INDEX or (bottom <= lo and hi <= top) else (bottom, top)
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
@@ -64,7 +71,7 @@ def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
     test, a, b = cast(condition, BOOL), cast(if_true, kind), cast(if_false, kind)
     if test.op == "const" or a is b:
         return b if test is FALSE else a
-    return node("select", kind, (test, a, b), None, (min(a.lo, b.lo), max(a.hi, b.hi)))
+    return node("select", kind, (test, a, b), None, (least(a.lo, b.lo), greatest(a.hi, b.hi)))
 
 
 def call(name: str, *operands: Operand) -> Expr:
@@ -93,24 +100,30 @@ def _integer_bounds(name: str, kind: Kind, a: Expr, b: Expr) -> tuple[int, int]:
         return _fitted(kind, a.lo - b.hi, a.hi - b.lo)
     if name == "mul":
         corners = (a.lo * b.lo, a.lo * b.hi, a.hi * b.lo, a.hi * b.hi)
-        return _fitted(kind, min(corners), max(corners))
+        if at_most(0, a.lo) and at_most(0, b.lo):
+            return _fitted(kind, corners[0], corners[3])
+        return _fitted(kind, reduce(least, corners), reduce(greatest, corners))
     if name == "min":
-        return min(a.lo, b.lo), min(a.hi, b.hi)
+        return least(a.lo, b.lo), least(a.hi, b.hi)
     if name == "max":
-        return max(a.lo, b.lo), max(a.hi, b.hi)
+        return greatest(a.lo, b.lo), greatest(a.hi, b.hi)
     if name == "abs":
-        return _fitted(kind, 0, max(-a.lo, a.hi))
-    if name == "and" and b.lo >= 0:
+        return _fitted(kind, 0, greatest(-a.lo, a.hi))
+    if name == "and" and at_most(0, b.lo):
         return 0, b.hi
-    if name == "floor_mod" and b.lo > 0:
+    if name == "floor_mod" and at_most(1, b.lo):
         return 0, b.hi - 1
-    if name in ("floor_div", "trunc_div") and b.lo >= 0:
-        return min(a.lo, 0), max(a.hi, 0)
+    if name in ("floor_div", "trunc_div") and at_most(0, b.lo):
+        return least(a.lo, 0), greatest(a.hi, 0)
     if name in ("floor_div", "trunc_div"):
-        return _fitted(kind, min(a.lo, -a.hi, 0), max(a.hi, -a.lo, 0))
+        return _fitted(kind, least(least(a.lo, -a.hi), 0), greatest(greatest(a.hi, -a.lo), 0))
     lo, hi = DEVICE_RANGES[kind]
     stays_narrow = name not in ("pow", "shift_left") and not (name == "not" and kind is ULONG)
-    return (lo, hi) if stays_narrow and lo <= min(a.lo, b.lo) and max(a.hi, b.hi) <= hi else _WIDEST.get(kind, (lo, hi))
+    return (
+        (lo, hi)
+        if stays_narrow and lo <= least(a.lo, b.lo) and greatest(a.hi, b.hi) <= hi
+        else _WIDEST.get(kind, (lo, hi))
+    )
 
 
 def _simplify_index(name: str, a: Expr, b: Expr | None = None) -> Expr | None:
@@ -126,10 +139,10 @@ def _simplify_index(name: str, a: Expr, b: Expr | None = None) -> Expr | None:
         return index.divide(a, b.value)[name == "floor_mod"]
     if name in ("less", "less_equal"):
         return index.negative(index.linear(((a, 1), (b, -1)), -(name == "less_equal")))
-    if name == "equal" and (a is b or a.hi < b.lo or b.hi < a.lo):
+    if name == "equal" and (a is b or at_most(a.hi + 1, b.lo) or at_most(b.hi + 1, a.lo)):
         return const(a is b, BOOL)
-    if name in ("min", "max") and (a.hi <= b.lo or b.hi <= a.lo):
-        return a if (a.hi <= b.lo) == (name == "min") else b
+    if name in ("min", "max") and (at_most(a.hi, b.lo) or at_most(b.hi, a.lo)):
+        return a if at_most(a.hi, b.lo) == (name == "min") else b
     return None
 
 

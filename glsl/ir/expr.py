@@ -8,6 +8,11 @@ from typing import Any, NoReturn, TypeAlias
 
 from texelrt.glsl.ir.interning import Interner
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, INDEX, Kind
+from texelrt.glsl.ir.sizes import (
+    Dim,
+    is_free,
+    is_literal,
+)
 
 Operand: TypeAlias = "Expr | int | float | bool"
 
@@ -15,7 +20,7 @@ Operand: TypeAlias = "Expr | int | float | bool"
 class Expr:
     """One node. `op` is a primitive's name or one of these:
 
-    const   `value` is the number
+    const   `value` is the number; that of an index may be a `Dim`, as may extents, coefficients and divisors
     var     `value` is (name, extent); a loop variable's name is its nesting level
     linear  an index: `value` is (coefficients of `args`, constant)
     quotient, remainder  of the index `args[0]` by the positive number `value`, rounded down
@@ -33,16 +38,17 @@ class Expr:
     `==` is identity; compare values with `eq` and `ne`. On integers `//` and `%` round down, as in Python.
     """
 
-    __slots__ = ("__weakref__", "args", "hi", "kind", "lo", "loads", "loops", "op", "value")
+    __slots__ = ("__weakref__", "args", "hi", "kind", "lo", "loads", "loops", "op", "sized", "value")
 
     op: str
     kind: Kind
     args: tuple[Expr, ...]
     value: Any
-    lo: int  # inclusive bounds of an integer
+    lo: int  # inclusive bounds of an integer, which may be formulas
     hi: int
     loops: int  # a bit for each loop level that this depends on
     loads: bool  # whether a load or a loop lies below
+    sized: bool  # whether a free size lies below, loaded tensors aside
 
     def __bool__(self) -> NoReturn:
         raise TypeError("an expression has no truth value while tracing; use select()")
@@ -139,18 +145,22 @@ def node(
     made.op, made.kind, made.args, made.value = op, kind, args, value
     made.lo, made.hi = bounds or DEVICE_RANGES[kind]
     loops, loads = 0, op == "load"
+    sized = type(made.hi) is Dim or type(value) is Dim or (op == "linear" and is_free(*value[0], value[1]))
     for arg in args:
         loops |= arg.loops
         loads = loads or arg.loads
+        sized = sized or arg.sized
     if op == "reduce":
         loops, loads = loops & ~args[0].loops, True
     elif op == "var" and type(value[0]) is int:
         loops = 1 << value[0]
-    made.loops, made.loads = loops, loads
+    made.loops, made.loads, made.sized = loops, loads, sized
     return _interned.add(key, made)
 
 
 def const(value: float, kind: Kind = INDEX) -> Expr:
+    if type(value) is Dim:
+        return algebra.cast(node("const", INDEX, (), value, (value, value)), kind)
     if kind is FLOAT:
         return node("const", FLOAT, (), float(value))
     return _integer(int(value), kind)
@@ -164,7 +174,7 @@ def _integer(number: int, kind: Kind) -> Expr:
 @lru_cache(maxsize=1024)
 def variable(name: str | int, extent: int) -> Expr:
     """An index from 0 up to `extent`."""
-    return ZERO if extent == 1 else node("var", INDEX, (), (name, extent), (0, extent - 1))
+    return ZERO if is_literal(extent, 1) else node("var", INDEX, (), (name, extent), (0, extent - 1))
 
 
 ZERO = const(0)

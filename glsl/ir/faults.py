@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import reduce
 
 import numpy as np
@@ -23,34 +24,47 @@ from texelrt.glsl.ir.kinds import (
     is_numeric,
     kind_of,
 )
-from texelrt.glsl.ir.tracing import Check, FeedRange, current
+from texelrt.glsl.ir.sizes import (
+    at_most,
+    greatest,
+    least,
+)
+from texelrt.glsl.ir.tracing import Check, FeedRange, Message, current
 
 _TOO_WIDE = "a 64-bit integer does not fit the 32 bits that it has on the GPU"
 _CHECKING = "a check of 64-bit integers"  # as the origin, it keeps a check from being checked in turn
 _GROWING = ("add", "sub", "mul", "pow", "shift_left")
 
 
-def fail_if(failed: tensors.Tensor, message: str, error: type[TexelError] = InputError) -> None:
+def fail_if(failed: tensors.Tensor, message: str | Message, error: type[TexelError] = InputError) -> None:
     """Raise `error` from any run in which an element of the boolean `failed` is true."""
     trace = current()
+    if failed.size == 0:
+        return
     if not failed.constant:
-        trace.checks.append(Check(failed, trace.origin, message, error))
+        trace.checks.append(Check(failed, trace.origin, _as_message(message), error))
     elif failed.numpy().any():
-        raise error(message)
+        raise error(str(message))
 
 
-def check_range(values: tensors.Tensor, lo: int, hi: int, message: str) -> None:
+def check_range(values: tensors.Tensor, lo: int, hi: int, message: str | Message) -> None:
     """Raise `InputError` from any run in which an integer lies outside lo..hi, inclusive."""
-    if values.size == 0 or (lo <= values.bounds[0] and values.bounds[1] <= hi):
+    bottom, top = values.bounds
+    # Positions that follow from sizes are in range by a guard, which is cheaper than a check in every run.
+    within = operator.le if values.from_sizes else at_most
+    if values.size == 0 or (within(lo, bottom) and within(top, hi)):
         return
     source = values.reshaped or values
     if source.name is not None and not source.on_device:
         trace = current()
-        trace.feed_ranges.append(FeedRange(source.name, lo, hi, trace.origin, message))
+        trace.feed_ranges.append(FeedRange(source.name, lo, hi, trace.origin, _as_message(message)))
     else:
-        least, greatest = values.bounds
-        outside = tensors.apply(lambda x: (x < max(lo, least)) | (x > min(hi, greatest)), values, dtype=np.bool_)
+        outside = tensors.apply(lambda x: (x < greatest(lo, bottom)) | (x > least(hi, top)), values, dtype=np.bool_)
         fail_if(outside, message)
+
+
+def _as_message(message: str | Message) -> Message:
+    return message if isinstance(message, Message) else Message(message)
 
 
 def _is_wide(kind: Kind, lo: int, hi: int) -> bool:
@@ -134,7 +148,7 @@ def _refuse_wide_constant(leaf: Expr) -> None:
 def _may_tie(a: Expr, b: Expr) -> bool:
     """Whether both can reach the same end of the 32-bit range, where different numbers would compare as equal."""
     lo, hi = DEVICE_RANGES[a.kind]
-    return min(a.hi, b.hi) >= hi or max(a.lo, b.lo) <= lo < 0
+    return least(a.hi, b.hi) >= hi or greatest(a.lo, b.lo) <= lo < 0
 
 
 def _overflowed(item: Expr) -> Expr:

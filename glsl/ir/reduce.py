@@ -24,7 +24,13 @@ from texelrt.glsl.ir.kinds import (
     integer_range,
     kind_of,
 )
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    greatest,
+    hint,
+    is_free,
+    least,
+)
 from texelrt.glsl.ir.tensor import Rows, Tensor, compute
 from texelrt.glsl.ir.tracing import current
 
@@ -49,7 +55,7 @@ def loop(combine: str, counter: Expr, body: Expr) -> Expr:
     bounds: tuple[int, int] | None = body.lo, body.hi
     if combine in ("add", "mul") and body.kind is not FLOAT:
         unbounded = (-(2**63), 2**63 - 1)
-        lo, hi = (min(0, body.lo * trips), max(0, body.hi * trips)) if combine == "add" else unbounded
+        lo, hi = (least(0, body.lo * trips), greatest(0, body.hi * trips)) if combine == "add" else unbounded
         wraps = lo < DEVICE_RANGES[body.kind][0] or hi > DEVICE_RANGES[body.kind][1]
         bounds = None if wraps and body.kind not in (LONG, ULONG) else (lo, hi)
     return node("reduce", body.kind, (counter, body), combine, bounds)
@@ -61,7 +67,7 @@ def over(combine: Combine, extents: Sequence[int], term: Callable[..., Operand])
         value = algebra.lift(term())
         return value.to(INDEX) if value.kind is BOOL and combine in ("add", "mul") else value
     trace = current()
-    counter = variable(trace.loop_depth, int(extents[0])) if extents[0] else ZERO
+    counter = variable(trace.loop_depth, extents[0] if is_free(extents[0]) else int(extents[0])) if extents[0] else ZERO
     trace.loop_depth += 1
     try:
         body = over(combine, extents[1:], lambda *rest: term(counter, *rest))
@@ -70,9 +76,14 @@ def over(combine: Combine, extents: Sequence[int], term: Callable[..., Operand])
     if counter is ZERO:
         return body if extents[0] else neutral(combine, body.kind)
     inner = loop_trips([body], counter.loops) + 1
-    if extents[0] * inner <= _LONGEST_LOOP:
+    trips, block = extents[0] * inner, max(1, _BLOCK // hint(inner))
+    # Blocks suit every length, so a free one that is anywhere near the limit takes them and needs no guard.
+    is_near = is_free(extents[0]) and hint(trips) > _LONGEST_LOOP // 4 and block > 1
+    if not is_near and trips <= _LONGEST_LOOP:
         return loop(combine, counter, body)
-    return _in_blocks(combine, counter, body, max(1, _BLOCK // inner))
+    while block > 1 and block * inner > _LONGEST_LOOP:
+        block //= 2
+    return _in_blocks(combine, counter, body, block)
 
 
 def total(extents: Sequence[int], term: Callable[..., Operand]) -> Expr:

@@ -7,10 +7,10 @@ uploaded once.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from hashlib import blake2b
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -31,6 +31,14 @@ from texelrt.glsl.ir.kinds import (
     Shape,
     integer_range,
     kind_of,
+)
+from texelrt.glsl.ir.sizes import (
+    Dim,
+    at_most,
+    greatest,
+    is_free,
+    is_literal,
+    least,
 )
 from texelrt.glsl.ir.tracing import current
 
@@ -71,6 +79,8 @@ class Tensor:
     kernel: TunedKernel | None = None
     inputs: tuple[Tensor, ...] = ()
     constant = False  # whether the host can evaluate it without feeds
+    from_sizes = False  # whether it follows from constants and free sizes alone, and is no constant
+    sizes: tuple[int, ...] | None = None  # its elements as formulas, for a shape or the like
     on_device = False  # a feed that the host cannot look at cheaply
     origin = ""
     reshaped: Tensor | None = None  # the tensor with the same elements in the same order
@@ -100,7 +110,7 @@ class Tensor:
         if self.only_value is not None:
             return self.only_value
         args = [
-            ZERO if extent == 1 else at if type(at) is Expr and at.kind is INDEX else algebra.cast(at, INDEX)
+            _within(at if type(at) is Expr and at.kind is INDEX else algebra.cast(at, INDEX), extent)
             for at, extent in zip(positions, self.shape)
         ]
         return node("load", kind_of(self.dtype), tuple(args), self, self.bounds)
@@ -113,13 +123,16 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A constant's value."""
+        assert self.constant, "it is not known before a run"
         return self.array if self.array is not None else evaluate.evaluate(self)
 
     @cached
     def only_value(self) -> Expr | None:
         """The number that stands in for every load, if all elements are known to be the same."""
-        if self.size == 0 or (self.size == 1 and self.constant):
+        if is_literal(self.size, 0) or (self.constant and self.size == 1):
             return const(self.numpy().item() if self.size else 0, kind_of(self.dtype))
+        if self.sizes is not None and self.size == 1:
+            return self.body
         return self.body if self.body is not None and self.body.op == "const" else None
 
     @cached
@@ -128,6 +141,8 @@ class Tensor:
         kind = kind_of(self.dtype)
         if kind is FLOAT:
             return 0, 0
+        if self.sizes is not None:
+            return reduce(least, self.sizes), reduce(greatest, self.sizes)
         lo, hi = DEVICE_RANGES[kind] if kind in (LONG, ULONG) else integer_range(self.dtype)
         if self.body is not None and lo <= self.body.lo and self.body.hi <= hi:
             return self.body.lo, self.body.hi
@@ -192,15 +207,27 @@ class Tensor:
         return apply(Expr.__neg__, self)
 
 
-# Only constants are ever shared between traces: any other tensor descends from a placeholder, and those are all new.
+def _within(at: Expr, extent: int) -> Expr:
+    """Any index of an axis of size 1 is 0, which is how broadcasting works.
+
+    A larger free size needs no guard here: whoever broadcasts has compared it with the other operand's.
+    """
+    if type(extent) is Dim and (extent.value > 1 or at_most(at.hi + 1, extent)):
+        return at
+    return ZERO if extent == 1 else at
+
+
+# Only constants are ever shared between traces: any other tensor descends from a placeholder or a free size, and those
+# are all new.
 _interned: Interner[Tensor] = Interner()
 
 
 def checked_shape(sizes: Sequence[int]) -> Shape:
-    shape = tuple(map(int, sizes))
+    """A free size of 0 becomes a literal, so every `Dim` in a shape is positive."""
+    shape = tuple([size if type(size) is Dim and size > 0 else int(size) for size in sizes])
     if len(shape) > MAX_RANK:
         raise LimitError(f"a tensor of rank {len(shape)} passes the limit of {MAX_RANK}")
-    if shape and min(shape) < 0:
+    if any(size < 0 for size in shape):
         raise ValueError(f"the result would have the shape {list(shape)}")
     limit = min(current().tensor_elements, 2**31 - 1)
     if prod(filter(None, shape)) > limit:
@@ -216,7 +243,9 @@ def weight(array: Array) -> Tensor:
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-    """A constant that is known by its contents."""
+    """A constant that is known by its contents. Given a `Dim`, or a list with one, it is a tensor of sizes."""
+    if type(values) is Dim or (isinstance(values, tuple | list) and is_free(*values)):
+        return _of_sizes(values, np.dtype(dtype or np.int64))
     array = np.asarray(values, dtype)
     if array.dtype.kind in "OUS":
         return weight(array.astype(object))
@@ -224,6 +253,22 @@ def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     key = (array.shape, array.dtype, contents if len(contents) <= 256 else blake2b(contents).digest())
     # A copy, since the caller's array may change while another model still finds this tensor by its key.
     return _interned.get(key) or _interned.add(key, weight(array.copy()))
+
+
+def _of_sizes(values: Any, dtype: DType) -> Tensor:
+    sizes, shape = ([values], ()) if type(values) is Dim else (values, (len(values),))
+    if kind_of(dtype) is FLOAT:
+        return apply(lambda size: size, size_tensors.of_sizes(sizes, shape, np.int64), dtype=dtype)
+    return size_tensors.of_sizes(sizes, shape, dtype)
+
+
+def empty(shape: Shape, dtype: DType) -> Tensor:
+    """One of the sizes is 0."""
+    if not is_free(*shape):
+        return constant(np.zeros(shape, dtype))
+    tensor = Tensor(shape, dtype)
+    tensor.body, tensor.from_sizes = ZERO, True
+    return tensor
 
 
 def placeholder(name: str, shape: Sequence[int], dtype: DType, *, on_device: bool = False) -> Tensor:
@@ -249,7 +294,7 @@ def compute(shape: Sequence[int], dtype: DTypeLike, element: Callable[..., Opera
     """The tensor whose element at (i, j, ...) is `element(i, j, ...)`, cast to `dtype`; narrow integers wrap."""
     sizes, element_type = checked_shape(shape), np.dtype(dtype)
     if 0 in sizes:
-        return constant(np.zeros(sizes, element_type))
+        return empty(sizes, element_type)
     return define(sizes, element_type, _coerced(element(*axes_of(sizes)), element_type))
 
 
@@ -263,16 +308,22 @@ def _coerced(value: Operand, dtype: DType) -> Expr:
     return body
 
 
-def define(shape: Shape, dtype: DType, body: Expr) -> Tensor:
+def define(shape: Shape, dtype: DType, body: Expr, sizes: tuple[int, ...] | None = None) -> Tensor:
     key = (shape, dtype, body)
     tensor = _interned.get(key)
     if tensor is None:
         tensor = Tensor(shape, dtype)
         tensor.body, tensor.origin = body, current().origin
         tensor.inputs = tuple(dict.fromkeys([item.value for item in tensor.nodes if item.op == "load"]))
-        tensor.constant = all(source.constant for source in tensor.inputs)
+        varies = body.sized or type(tensor.size) is Dim
+        tensor.constant = not varies and all(source.constant for source in tensor.inputs)
         if not tensor.constant:
-            faults.guard_wide_integers(tensor)
+            tensor.from_sizes = all(source.constant or source.from_sizes for source in tensor.inputs)
+            tensor.sizes = sizes
+            if sizes is None and size_tensors.is_small(tensor) and (simpler := size_tensors.settled(tensor)):
+                return simpler
+            if sizes is None:
+                faults.guard_wide_integers(tensor)
         tensor = _interned.add(key, tensor)
     return tensor
 
@@ -290,9 +341,13 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if extent is result[axis] or is_literal(extent, 1):
+                continue
             if result[axis] == 1:
                 result[axis] = extent
-            elif extent not in (1, result[axis]):
+            elif extent == result[axis]:
+                result[axis] = extent if type(extent) is int else result[axis]
+            elif extent != 1:
                 raise ValueError(f"the shapes {' and '.join(str(list(each)) for each in shapes)} do not broadcast")
     return tuple(result)
 
@@ -325,4 +380,4 @@ def ancestors(roots: Sequence[Tensor], descend: Callable[[Tensor], bool]) -> lis
     return order
 
 
-from texelrt.glsl.ir import evaluate, faults  # noqa: E402 - both work on the class above
+from texelrt.glsl.ir import evaluate, faults, size_tensors  # noqa: E402 - they work on the class above

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from texelrt.glsl.errors import InputError, LimitError, TexelError, UnsupportedError
 from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.sizes import (
+    FreeSizes,
+)
 from texelrt.glsl.target import Target
 
 if TYPE_CHECKING:
@@ -19,13 +22,35 @@ Choice = TypeVar("Choice")
 HostFunction = Callable[..., Sequence[Array]]
 
 
+class Message(NamedTuple):
+    """Each {} in `text` stands for one of `sizes`, so that it tells the truth in every run of a plan."""
+
+    text: str
+    sizes: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return self.text.format(*self.sizes) if self.sizes else self.text
+
+
+class Trip(NamedTuple):
+    """What a loop's body gives."""
+
+    state: Sequence[Any]
+    scanned: Sequence[Any] = ()
+    going: Any = None  # a tensor that tells whether another trip follows, unless the count alone decides
+
+
+Body = Callable[[int, list[Any]], Trip]
+"""Of the trip's number, which may be a `Dim`, and the state."""
+
+
 @dataclass(frozen=True)
 class Check:
     """A fault: any true element of `failed` raises `error`."""
 
     failed: Tensor
     origin: str
-    message: str
+    message: Message
     error: type[TexelError] = InputError
 
 
@@ -36,7 +61,7 @@ class FeedRange(NamedTuple):
     lo: int
     hi: int
     origin: str
-    message: str
+    message: Message
 
 
 @dataclass(eq=False)
@@ -46,13 +71,13 @@ class Trace:
     target: Target = field(default_factory=Target)
     tensor_elements: int = 2**31 - 1
     host_bytes: int = 2**33
-    loop_trips: int = 10_000
-    shapes_vary: bool = False  # whether this session has already run other shapes
+    loop_trips: int = 200_000
     origin: str = ""  # the label of the node being traced
     loop_depth: int = 0
     checks: list[Check] = field(default_factory=list)
     feed_ranges: list[FeedRange] = field(default_factory=list)
     held: list[Callable[[], Any]] = field(default_factory=list)
+    sizes: FreeSizes = field(default_factory=FreeSizes)
 
     def read(self, tensor: Tensor) -> Array:
         """The value of a shape, condition or count. The plan holds only while later runs find the same value."""
@@ -60,9 +85,27 @@ class Trace:
             raise UnsupportedError("it needs a run-time value on the host")
         return tensor.numpy()
 
-    def run_on_host(self, function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Compute with NumPy on each run, for results whose size depends on values. `stats()` reports the node."""
+    def read_sizes(self, tensor: Tensor, *, free: bool = False) -> tuple[int, ...]:
+        """The elements of a small tensor as sizes, without pinning them.
+
+        One that comes from run-time data is a literal until it is seen to change, or `free` says that it will.
+        """
+        return tuple(map(int, self.read(tensor).reshape(-1).tolist()))
+
+    def run_on_host(
+        self, function: HostFunction, inputs: Sequence[Tensor], free_axes: Sequence[int | None] = ()
+    ) -> list[Tensor]:
+        """Compute with NumPy on each run, for results whose size depends on values. `stats()` reports the node.
+
+        `free_axes` has, for each result, the axis that is expected to change from run to run.
+        """
         raise UnsupportedError("it needs the host at run time")
+
+    def roll(
+        self, body: Body, state: Sequence[Tensor], count: int | None, steady: bool
+    ) -> tuple[list[Tensor], list[Tensor]] | None:
+        """Make `loops.repeat` a loop of the plan. None where plans have no loops, and it has to be unrolled."""
+        return None
 
     def random_key(self) -> Tensor:
         """Three uint32s: one random for each session, the number of the run, and the number of this call in it."""
@@ -73,7 +116,6 @@ class Trace:
         return default
 
     def check_trips(self, trips: int) -> None:
-        """Loops unroll, so each trip costs planning time and memory."""
         if trips > self.loop_trips:
             raise LimitError(f"it would loop more than the limit of {self.loop_trips} times (loop_trips)")
 
@@ -107,3 +149,7 @@ _current: ContextVar[Trace] = ContextVar("trace")
 
 def current() -> Trace:
     return _current.get()
+
+
+def current_origin() -> str:
+    return _current.get().origin

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +13,13 @@ from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import ZERO, Expr, Operand
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    is_free,
+    is_literal,
+    same,
+    same_shape,
+)
 from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes, checked_shape, compute, constant
 
 Item = TypeVar("Item")
@@ -35,8 +41,8 @@ def reshape(x: Tensor, sizes: Sequence[int]) -> Tensor:
     if prod(shape) != x.size:
         raise ValueError(f"a tensor of shape {list(x.shape)} cannot be reshaped to {list(shape)}")
     source = x.reshaped or x
-    if shape in (x.shape, source.shape):
-        return x if shape == x.shape else source
+    if same_shape(shape, x.shape) or same_shape(shape, source.shape):
+        return x if same_shape(shape, x.shape) else source
     if is_small_constant(x):
         return constant(x.numpy().reshape(shape))
     result = compute(shape, x.dtype, lambda *indices: source[regrouped(indices, shape, source.shape)])
@@ -52,10 +58,12 @@ def regrouped(indices: Sequence[Expr], shape: Shape, other: Shape) -> list[Expr]
     for end in range(1, len(shape) + 1):
         size, first = prod(shape[start:end]), len(result)
         for last in range(first, len(other) + 1):
-            if prod(other[first:last]) == size:
+            if same(prod(other[first:last]), size):
                 result += unflatten(flatten(indices[start:end], shape[start:end]), other[first:last])
                 start = end
                 break
+    if start < len(shape):  # only a guard says that the rest is as large on both sides
+        result += unflatten(flatten(indices[start:], shape[start:]), other[len(result) :])
     return result + [ZERO] * (len(other) - len(result))
 
 
@@ -77,31 +85,41 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
     """`x` broadcast together with `shape`."""
     result = broadcast_shapes(x.shape, shape)
-    return x if result == x.shape else compute(result, x.dtype, lambda *indices: x.broadcast(indices))
+    return x if same_shape(result, x.shape) else compute(result, x.dtype, lambda *indices: x.broadcast(indices))
 
 
-def strided(x: Tensor, ranges: Sequence[range]) -> Tensor:
+class Span(NamedTuple):
+    """A `range` that may hold free sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+def strided(x: Tensor, ranges: Sequence[Span | range]) -> Tensor:
     """The elements whose index on each axis is in that axis's range."""
-    if all(span == range(extent) for span, extent in zip(ranges, x.shape)):
+    spans = [Span(each.start, len(each), each.step) if isinstance(each, range) else each for each in ranges]
+    lengths = [span.length for span in spans]
+    if same_shape(lengths, x.shape) and all(is_literal(span.start, 0) or is_literal(span.length, 0) for span in spans):
         return x
-    if is_small_constant(x):
-        return constant(x.numpy()[np.ix_(*ranges)])
+    if is_small_constant(x) and not any(is_free(*span) for span in spans):
+        return constant(x.numpy()[np.ix_(*[start + step * np.arange(length) for start, length, step in spans])])
 
     def element(*indices: Expr) -> Expr:
-        return x[[at * span.step + span.start for at, span in zip(indices, ranges)]]
+        return x[[at * span.step + span.start for at, span in zip(indices, spans)]]
 
-    return compute([len(span) for span in ranges], x.dtype, element)
+    return compute(lengths, x.dtype, element)
 
 
 def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
     if start < 0 or length < 0 or start + length > x.shape[axis]:
         raise ValueError(f"elements {start} to {start + length} are not on axis {axis} of shape {list(x.shape)}")
-    return strided(x, [range(start, start + length) if at == axis else range(size) for at, size in enumerate(x.shape)])
+    return strided(x, [Span(start, length) if at == axis else Span(0, size) for at, size in enumerate(x.shape)])
 
 
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], fill: Tensor | float = 0) -> Tensor:
     """Negative amounts crop."""
-    if not any(before) and not any(after):
+    if all(is_literal(amount, 0) for amount in (*before, *after)):
         return x
 
     def element(*indices: Expr) -> Expr:

@@ -8,6 +8,9 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import is_float
 from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.sizes import (
+    same_shape,
+)
 from texelrt.glsl.ir.tensor import Tensor, axes_of, compute
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels import depthwise, projections
@@ -68,7 +71,7 @@ def _without_factor(x: Tensor) -> tuple[Tensor, float]:
     if body is None or body.op not in ("mul", "div") or not is_float(x.dtype) or len(x.inputs) != 1:
         return x, 1
     (source,), (value, factor) = x.inputs, body.args
-    if source.shape != x.shape or value is not source[axes_of(x.shape)] or factor.op != "const":
+    if not same_shape(source.shape, x.shape) or value is not source[axes_of(x.shape)] or factor.op != "const":
         return x, 1
     # Only a mild factor, which cannot be what keeps the sum within range.
     if source.dtype != x.dtype or not source.is_view or not 1 / 64 <= factor.value <= 64:

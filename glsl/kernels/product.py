@@ -7,16 +7,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from texelrt.glsl.codegen.layout import quads
 from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.kinds import Shape
+from texelrt.glsl.ir.sizes import (
+    hint,
+    is_free,
+)
 from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes
 from texelrt.glsl.kernels.window import Window
 
@@ -40,7 +44,7 @@ class Sizes(NamedTuple):
 
 
 def _by(sizes: Sequence[int]) -> str:
-    return "x".join(map(str, sizes))
+    return "x".join(str(hint(size)) for size in sizes)
 
 
 class Product(ABC):
@@ -63,6 +67,10 @@ class Product(ABC):
     @abstractmethod
     def axes(self) -> tuple[int, int, int]:
         """The axes on which k runs in `a`, and n in `b` and in the result."""
+
+    @abstractmethod
+    def typical(self) -> Self:
+        """With hints in place of free sizes, for choosing a kernel."""
 
     @abstractmethod
     def a(self, tensor: Tensor, group: Expr, row: Expr, tap: Expr, k: Expr) -> Expr: ...
@@ -98,7 +106,8 @@ class MatrixProduct(Product):
 
     @cached_property
     def _group_axes(self) -> int:
-        return len(self.shape) - 2 if prod(self.b_shape[:-2]) > 1 else 0
+        matrices = prod(self.b_shape[:-2])
+        return len(self.shape) - 2 if is_free(matrices) or matrices > 1 else 0
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -108,6 +117,12 @@ class MatrixProduct(Product):
     @property
     def axes(self) -> tuple[int, int, int]:
         return len(self.a_shape) - 1, len(self.b_shape) - 1, len(self.shape) - 1
+
+    def typical(self) -> Self:
+        if not is_free(*self.a_shape, *self.b_shape):
+            return self
+        groups, rows, columns, _, depth = map(hint, self.sizes[:5])
+        return replace(self, a_shape=(groups, rows, depth), b_shape=(groups, depth, columns))
 
     def a(self, tensor: Tensor, group: Expr, row: Expr, tap: Expr, k: Expr) -> Expr:
         return tensor.broadcast(self.indices(group, row, k))
@@ -167,6 +182,10 @@ class ConvProduct(Product):
     @property
     def axes(self) -> tuple[int, int, int]:
         return 1, 3, 1 + self._straddles
+
+    def typical(self) -> Self:
+        window = Window(*[tuple(map(hint, sizes)) for sizes in vars(self.window).values()])
+        return replace(self, image=tuple(map(hint, self.image)), channels=hint(self.channels), window=window)
 
     def a(self, tensor: Tensor, group: Expr, row: Expr, tap: Expr, k: Expr) -> Expr:
         batch, *pixel = unflatten(row, (self.image[0], *self.window.output))

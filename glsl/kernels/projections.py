@@ -12,6 +12,9 @@ import numpy as np
 
 from texelrt.glsl.ir import algebra, views
 from texelrt.glsl.ir.expr import Expr, postorder
+from texelrt.glsl.ir.sizes import (
+    same_shape,
+)
 from texelrt.glsl.ir.tensor import Tensor, axes_of, constant, define
 
 _MOST_WEIGHTS = 2**20  # of each; larger products fill the device alone
@@ -33,7 +36,7 @@ def _analysed(operand: Tensor) -> _Operand | None:
     if operand.body is not None and operand.body.op == "add" and len(operand.inputs) == 2:
         product, bias = sorted(operand.inputs, key=lambda tensor: tensor.constant)
         axes = axes_of(operand.shape)
-        fits = bias.constant and bias.shape == operand.shape[-1:] and product.shape == operand.shape
+        fits = bias.constant and same_shape(bias.shape, operand.shape[-1:]) and same_shape(product.shape, operand.shape)
         if not fits or set(operand.body.args) != {product[axes], bias[axes[-1]]}:
             return None
     if product.factors is None or product.dtype != operand.dtype:

@@ -81,7 +81,7 @@ def test_a_condition_on_a_shape_costs_no_read():
     }""")
     with Session(model, "fragment") as session:
         check_runs(session, model, [{"x": normal(2)}, {"x": normal(5)}])
-        assert [segment.continuations for segment in session._runtime.segments()] == [None, None]
+        assert [segment.question for segment in session._runtime.segments()] == [None, None]
 
 
 def test_a_condition_on_an_integer_feed_costs_no_pass():
@@ -154,7 +154,7 @@ def test_changing_trip_counts_keep_the_cache_bounded():
         ends = []
         for bound in range(1, 71):
             assert session.run(None, counting_to(bound))[0] == bound
-            ends.append(sum(segment.continuations is None for segment in session._runtime.segments()))
+            ends.append(sum(segment.question is None for segment in session._runtime.segments()))
         assert max(ends) <= 32
         assert session.stats().programs_compiled <= 8
 

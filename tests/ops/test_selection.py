@@ -25,8 +25,8 @@ def test_the_plan_goes_on_from_the_size_and_not_from_the_values(backend):
             ([1, -1, 2, 0], 1),
             ([0, 3, -1, 4], 1),
             ([0, 0, 0, -1], 2),
-            ([1, 2, 3, 0], 3),
-            ([5, 6, 0, 0], 3),
+            ([1, 2, 3, 0], 2),
+            ([5, 6, 0, 0], 2),
         ):
             feeds = {"x": np.float32(x)}
             assert_same(session.run(None, feeds), reference(model, feeds))

@@ -17,8 +17,6 @@ import traceback
 import warnings
 from collections import Counter
 from functools import cache
-from math import prod
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -28,13 +26,11 @@ from onnx.backend.test.case.node import collect_testcases
 import texelrt
 from texelrt.api.feeds import FeedChecker
 from texelrt.compiler.compiler import Compiler
-from texelrt.compiler.plan import Weight, block_bytes, block_of
-from texelrt.glsl.ir.tracing import Trace
+from texelrt.device.protocol import Block
 from texelrt.glsl.target import Target
 from texelrt.loading.loader import load_model
 from texelrt.loading.support import require_support
 from texelrt.runtime.runtime import Runtime
-from texelrt.runtime.transfer import weight_texels
 
 LIMITS = texelrt.Limits(device_bytes=2**26, host_bytes=2**26, nodes=5000, loop_trips=100)
 MEMORY_CAP = 2**30  # of address space, beyond what the process had at the start
@@ -210,30 +206,29 @@ class Mutant:
         self.model.opset_import[0].version = self.chance.randint(1, 26)
 
 
-class WorkspaceWithoutDevice:
-    """Folds the weights and keeps to the budget, but runs nothing."""
+class BlankBlock(Block):
+    def write(self, values, region):
+        assert values.nbytes <= self.bytes
 
-    pool = SimpleNamespace(bytes=0, release_idle=list)
-    host_bytes = LIMITS.host_bytes
+    def read(self, into, region):
+        into[:] = 0
 
-    def __init__(self, target):
-        self.target = target
-
-    def execute(self, segment, values):
-        weights = {place for step in segment.steps for place in step.inputs if isinstance(place, Weight)}
-        blocks = [(slot.format, size) for slot, size in segment.slots.items()]
-        blocks += [block_of(weight.layout, weight.piece, self.target) for weight in weights]
-        if sum(block_bytes(*block) for block in blocks) > LIMITS.device_bytes:
-            raise texelrt.LimitError("device_bytes")
-        with Trace(host_bytes=self.host_bytes).active():
-            for tensor, layout in {weight[:2] for weight in weights}:
-                assert weight_texels(tensor, layout).size == 4 * layout.texels
-
-    def read(self, stored):
-        return np.zeros(prod(stored.layout.shape), stored.dtype).reshape(stored.layout.shape)
-
-    def keep_only(self, *needed):
+    def release(self):
         pass
+
+
+class DeviceThatRunsNothing:
+    """Weights are folded and the budget is kept, and every result is zeros."""
+
+    def call(self, work, *arguments):
+        return work(*arguments)
+
+    def allocate(self, format, size):
+        return BlankBlock(format, size)
+
+    def __getattr__(self, name):
+        """Programs and recordings are more of the same, and all else does nothing."""
+        return 0 if name == "scratch_bytes" else lambda *_: self
 
 
 def run_without_device(mutant):
@@ -241,8 +236,7 @@ def run_without_device(mutant):
     require_support(model)
     backend = mutant.chance.choice(["fragment", "compute"])
     target = Target(backend, texture_size=8192, buffer_bytes=2**27, mipmaps=backend == "fragment")
-    runtime = Runtime(Compiler(model, target, LIMITS), SimpleNamespace(textures=list))
-    runtime.workspace = WorkspaceWithoutDevice(target)
+    runtime = Runtime(Compiler(model, target, LIMITS), DeviceThatRunsNothing())
     runtime.run(FeedChecker(model.graph).prepare(mutant.feeds), tuple(info.name for info in model.graph.outputs))
 
 

@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from ctypes import byref, c_int, c_uint, c_uint64
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, c_int, c_uint, c_uint64, sizeof
 from itertools import pairwise
+from operator import is_
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from texelrt.compiler.plan import Extent
+from texelrt.compiler.plan import Extent, Step
 from texelrt.device.opengl import enums
 from texelrt.device.opengl.blocks import Pyramid, TextureBlock, framebuffer_of, name_of
 from texelrt.device.opengl.gl import unchecked
 from texelrt.device.opengl.programs import LinkedProgram
 from texelrt.device.opengl.staging import can_map, staging_of
 from texelrt.device.protocol import Block, Commands, CompiledProgram
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    is_free,
+)
 
 if TYPE_CHECKING:
     from texelrt.device.opengl.device import OpenGLDevice
 
 _MAPPED_BUFFER_BARRIER = 0x4000
 _STEPS_BEFORE_FLUSH = 3  # so that the GPU starts while the rest is still being submitted
+_REPEATS_BEFORE_FLUSH = 64
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class CallList(Commands):
-    def __init__(self, device: OpenGLDevice) -> None:
-        self._device, self._gl = device, device.gl
+    """The calls take their formulas by reference, so a run at a new size only fills those in."""
+
+    def __init__(self, device: OpenGLDevice, positions: Mapping[int, int]) -> None:
+        self._device, self._gl, self._positions = device, device.gl, positions
         self._staging = staging_of(device)
+        self._free: list[tuple[Any, int, int]] = []  # an array, an index in it, and the position of its formula
+        self._values: Sequence[int] = ()
+        self._uniforms: dict[CompiledProgram, tuple[int, ...]] = {}  # what each program was last given
+        self._unflushed_work, self._longest_work = 0, device.targets["fragment"].longest_work
         self._calls: list[Call] = []
         self._step_ends: list[int] = []
         self._framebuffers: dict[tuple[Block, ...], int] = {}
@@ -42,30 +54,24 @@ class CallList(Commands):
     def scratch_bytes(self) -> int:
         return sum(pyramid.bytes for pyramid in self._pyramids.values())
 
-    def add(
-        self,
-        program: CompiledProgram,
-        numbers: Sequence[int],
-        inputs: Sequence[Block],
-        outputs: Sequence[Block],
-        size: Extent,
-        mipmap_levels: int = 0,
-    ) -> None:
+    def add(self, step: Step, program: CompiledProgram, inputs: Sequence[Block], outputs: Sequence[Block]) -> None:
         assert isinstance(program, LinkedProgram)
         if program is not self._program:
             self._program = program
             self._call(self._gl.UseProgram, program.name)
-        if numbers:
-            self._call(
-                self._gl.Uniform4iv, program.numbers_location, len(numbers) // 4, (c_int * len(numbers))(*numbers)
-            )
-        if mipmap_levels:
-            self._draw_and_average(inputs, outputs[0], size, mipmap_levels)
+        given = self._uniforms.get(program, ())
+        if len(given) != len(step.numbers) or not all(map(is_, given, step.numbers)):
+            self._uniforms[program] = step.numbers
+            self._call(self._gl.Uniform4iv, program.numbers_location, len(step.numbers) // 4, self._ints(step.numbers))
+        if step.kernel.mipmap_levels:
+            self._draw_and_average(inputs, outputs[0], step.size, step.kernel.mipmap_levels)
         elif isinstance(outputs[0], TextureBlock):
-            self._draw(inputs, outputs, size)
+            self._draw(inputs, outputs, step.size, step.parts)
         else:
-            self._dispatch(inputs, outputs, size)
-        if len(self._step_ends) == _STEPS_BEFORE_FLUSH:
+            self._dispatch(inputs, outputs, step, program)
+        self._unflushed_work += step.kernel.work
+        if len(self._step_ends) == _STEPS_BEFORE_FLUSH or self._unflushed_work > self._longest_work:
+            self._unflushed_work = 0
             self._call(self._gl.Flush)
         self._step_ends.append(len(self._calls))
 
@@ -76,15 +82,18 @@ class CallList(Commands):
         if self._framebuffers:
             self._call(self._gl.BindFramebuffer, enums.FRAMEBUFFER, 0)
 
-    def run(self) -> None:
+    def run(self, values: Sequence[int]) -> None:
+        if values is not self._values:
+            self._fill(values)
         self._staging.busy |= bool(self._calls)
         for function, arguments in self._calls:
             function(*arguments)
 
-    def run_timed(self) -> list[float]:
+    def run_timed(self, values: Sequence[int]) -> list[float]:
         """Timer queries mislead on software renderers, which get a wall clock."""
         gl, count = self._gl, len(self._step_ends) + 1
         queries, moments, start = (c_uint * count)(), [], 0
+        self._fill(values)
         self._staging.busy = True
         gl.GenQueries(count, queries)
         for query, end in zip(queries, [0, *self._step_ends]):
@@ -108,15 +117,39 @@ class CallList(Commands):
         return [after - before for before, after in pairwise(moments)]
 
     def release(self) -> None:
+        self._calls.clear()  # some refer to this object
         while self._framebuffers:
             self._gl.DeleteFramebuffers(1, byref(c_uint(self._framebuffers.popitem()[1])))
         while self._pyramids:
             self._pyramids.popitem()[1].release()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._calls.append((unchecked(function), arguments))
+        self._calls.append((self._unchecked(function), arguments))
 
-    def _dispatch(self, inputs: Sequence[Block], outputs: Sequence[Block], groups: Extent) -> None:
+    def _unchecked(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return unchecked(function, blocks=self._device.info.software)
+
+    def _ints(self, sizes: Sequence[int]) -> Any:
+        """A C array of their values, in each run."""
+        array = (c_int * len(sizes))(*[0 if is_free(size) else size for size in sizes])
+        if is_free(*sizes):
+            self._free += [(array, at, self._positions[size]) for at, size in enumerate(sizes) if is_free(size)]
+        return array
+
+    def _arguments(self, *sizes: int) -> Sequence[Any]:
+        """The same, as separate arguments of a call."""
+        array = self._ints(sizes)
+        return [
+            c_int.from_buffer(array, at * sizeof(c_int)) if is_free(size) else size for at, size in enumerate(sizes)
+        ]
+
+    def _fill(self, values: Sequence[int]) -> None:
+        self._values = ()
+        for array, at, position in self._free:
+            array[at] = values[position]
+        self._values = values
+
+    def _dispatch(self, inputs: Sequence[Block], outputs: Sequence[Block], step: Step, program: LinkedProgram) -> None:
         gl, blocks = self._gl, (*inputs, *outputs)
         # Independent dispatches have no barrier between them, and so may overlap.
         if not (self._written.isdisjoint(blocks) and self._read.isdisjoint(outputs)):
@@ -130,20 +163,60 @@ class CallList(Commands):
         else:
             for binding, block in enumerate(blocks):
                 self._call(gl.BindBufferBase, enums.SHADER_STORAGE_BUFFER, binding, name_of(block))
-        self._call(gl.DispatchCompute, *groups, 1)
+        if step.parts is not None:
+            self._calls.append(
+                (self._dispatch_parts, (program.location(b"first_group"), self._ints((step.size[0], step.parts))))
+            )
+        elif step.kernel.repeats is not None:
+            self._calls.append(
+                (self._dispatch_again, (program.location(b"repeat"), self._ints((*step.size, step.kernel.repeats))))
+            )
+        else:
+            self._call(gl.DispatchCompute, *self._arguments(*step.size), 1)
 
-    def _draw(self, inputs: Sequence[Block], outputs: Sequence[Block], viewport: Extent) -> None:
+    def _dispatch_parts(self, location: int, numbers: Sequence[int]) -> None:
+        for first, count in _parts_of(*numbers):
+            self._gl.Uniform1i(location, first)
+            self._gl.DispatchCompute(count, 1, 1)
+            if numbers[1] > 1:
+                self._gl.Flush()
+
+    def _dispatch_again(self, location: int, numbers: Sequence[int]) -> None:
+        gl, (width, height, repeats) = self._gl, numbers
+        uniform, dispatch, barrier = map(self._unchecked, (gl.Uniform1i, gl.DispatchCompute, gl.MemoryBarrier))
+        for repeat in range(repeats):
+            if repeat:
+                barrier(enums.STORAGE_BARRIER)
+            uniform(location, repeat)
+            dispatch(width, height, 1)
+            if repeat % _REPEATS_BEFORE_FLUSH == _STEPS_BEFORE_FLUSH:
+                gl.Flush()
+
+    def _draw_parts(self, numbers: Sequence[int]) -> None:
+        width, height, parts = numbers
+        for first, count in _parts_of(height, parts):
+            self._gl.Viewport(0, first, width, count)
+            self._gl.DrawArrays(enums.TRIANGLES, 0, 3)
+            if parts > 1:
+                self._gl.Flush()
+
+    def _draw(
+        self, inputs: Sequence[Block], outputs: Sequence[Block], viewport: Extent, parts: int | None = None
+    ) -> None:
         gl, targets = self._gl, tuple(outputs)
         if not self._framebuffers:
             self._call(gl.BindVertexArray, self._device.vertex_array)
         if targets not in self._framebuffers:
             self._framebuffers[targets] = framebuffer_of(self._device, targets)
         self._call(gl.BindFramebuffer, enums.FRAMEBUFFER, self._framebuffers[targets])
-        self._call(gl.Viewport, 0, 0, *viewport)
         for unit, block in enumerate(inputs):
             if self._bound.get(unit) is not block:
                 self._bind(unit, block)
-        self._call(gl.DrawArrays, enums.TRIANGLES, 0, 3)
+        if parts is None:
+            self._call(gl.Viewport, 0, 0, *self._arguments(*viewport))
+            self._call(gl.DrawArrays, enums.TRIANGLES, 0, 3)
+        else:
+            self._calls.append((self._draw_parts, (self._ints((*viewport, parts)),)))
 
     def _draw_and_average(self, inputs: Sequence[Block], output: Block, size: Extent, levels: int) -> None:
         if (size, levels) not in self._pyramids:
@@ -161,3 +234,9 @@ class CallList(Commands):
         self._bound[unit] = block
         self._call(self._gl.ActiveTexture, enums.TEXTURE0 + unit)
         self._call(self._gl.BindTexture, enums.TEXTURE_2D, name_of(block))
+
+
+def _parts_of(count: int, parts: int) -> list[tuple[int, int]]:
+    """The first and the length of each."""
+    length = ceil_div(count, parts)
+    return [(first, min(length, count - first)) for first in range(0, count, length)]

@@ -20,11 +20,11 @@ def in_buffers(flat: Flat) -> bool:
     return isinstance(flat.blocks[0], BufferBlock)
 
 
-def copy(device: OpenGLDevice, source: Flat, target: Flat) -> None:
-    assert (source.layout.format, source.layout.texels) == (target.layout.format, target.layout.texels)
+def copy(device: OpenGLDevice, source: Flat, target: Flat, at: int) -> None:
+    assert source.layout.format == target.layout.format and at + source.layout.texels <= target.layout.texels
     if in_buffers(source) or in_buffers(target):
-        _copy_spans(device, source, target)
-    elif source.regions == target.regions:
+        _copy_spans(device, source, target, at)
+    elif source.regions == target.regions and source.layout.pieces == target.layout.pieces:
         for read, written, region in zip(source.blocks, target.blocks, source.regions):
             _attach(device, name_of(read))
             device.gl.ActiveTexture(enums.TEXTURE0)
@@ -47,13 +47,16 @@ def _copy_through_buffer(device: OpenGLDevice, source: Flat, target: Flat) -> No
         between.blocks[0].release()
 
 
-def _copy_spans(device: OpenGLDevice, source: Flat, target: Flat) -> None:
+def _copy_spans(device: OpenGLDevice, source: Flat, target: Flat, at: int = 0) -> None:
     gl, layout = device.gl, source.layout
     size, pixel_type, start = layout.texel_bytes, _PIXEL_TYPES[layout.format], 0
     if in_buffers(source) and not in_buffers(target) and device.info.compute:
         gl.MemoryBarrier(enums.PIXEL_BUFFER_BARRIER)
+    if not in_buffers(source) and device.info.software:
+        gl.Finish()  # llvmpipe reads pixels into a buffer without waiting for the draws that make them
     while start < layout.texels:
-        (read, read_at), (written, written_at) = (divmod(start, each.layout.piece_texels) for each in (source, target))
+        read, read_at = divmod(start, layout.piece_texels)
+        written, written_at = divmod(at + start, target.layout.piece_texels)
         count = min(layout.pieces[read] - read_at, target.layout.pieces[written] - written_at)
         read_name, written_name = name_of(source.blocks[read]), name_of(target.blocks[written])
         if not in_buffers(source):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import moderngl
 
@@ -126,11 +126,11 @@ class OpenGLDevice(Device):
     def compile(self, program: Program) -> LinkedProgram:
         return LinkedProgram(self, program)
 
-    def record(self) -> CallList:
-        return CallList(self)
+    def record(self, positions: Mapping[int, int]) -> CallList:
+        return CallList(self, positions)
 
-    def copy(self, source: Flat, target: Flat) -> None:
-        copies.copy(self, source, target)
+    def copy(self, source: Flat, target: Flat, at: int = 0) -> None:
+        copies.copy(self, source, target, at)
 
     def wait(self) -> None:
         self.gl.Finish()

@@ -96,12 +96,15 @@ _SIGNATURES = {
 }
 
 
-def unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same for 32-bit integers and ctypes arrays, in a third of the time, since nothing is converted."""
+def unchecked(function: Callable[..., Any], *, blocks: bool) -> Callable[..., Any]:
+    """The same for 32-bit integers and ctypes arrays, in a third of the time, since nothing is converted.
+
+    Unless it `blocks`, it also keeps Python's lock: a thread that is planning would hold that for 5 ms after each call.
+    """
     if ctypes.sizeof(c_void_p) < 8:  # there Windows has another calling convention, which needs the signature
         return function
     pointer: Any = function
-    return ctypes.cast(pointer, ctypes.CFUNCTYPE(None))
+    return ctypes.cast(pointer, (ctypes.CFUNCTYPE if blocks else ctypes.PYFUNCTYPE)(None))
 
 
 class Functions:

@@ -209,7 +209,7 @@ def _channels_taken(view: TextureView, count: int, subject: str) -> list[int]:
 def _program(name: str, buffers: bool, dispatched: bool, pieces: int) -> Program:
     """`pieces` is the number of blocks that it reads a tensor from."""
     if buffers:
-        header = "#version 430\n" + f"#define DISPATCHED\n#define GROUP {_GROUP}\n" * dispatched
+        header = "#version 430\n" + f"#define DISPATCHED\n#define FIRST_GROUP 0\n#define GROUP {_GROUP}\n" * dispatched
         declaration = "layout(std430, binding = {0}) restrict readonly buffer Piece{0} {{ vec4 piece{0}[]; }};\n"
         fetch = "piece{0}[texel - {0} * PIECE_TEXELS]"
     else:

@@ -17,6 +17,8 @@ from texelrt.glsl.errors import DeviceError
 if TYPE_CHECKING:
     from texelrt.device.opengl.device import OpenGLDevice
 
+_COMPLETION_STATUS = 0x91B1
+
 
 def in_dialect(source: str, device: OpenGLDevice) -> str:
     """Desktop drivers before 4.3 need not take WebGL2's version line, but take the rest as GLSL 3.30."""
@@ -48,6 +50,16 @@ class LinkedProgram(CompiledProgram):
             gl.CompileShader(shader)
             gl.AttachShader(self.name, shader)
         gl.LinkProgram(self.name)
+
+    def is_ready(self) -> bool:
+        done = c_int(1)
+        if self._shaders and "GL_KHR_parallel_shader_compile" in self._device.context.extensions:
+            self._device.gl.GetProgramiv(self.name, _COMPLETION_STATUS, byref(done))
+        return bool(done.value)
+
+    def location(self, uniform: bytes) -> int:
+        found: int = self._device.gl.GetUniformLocation(self.name, uniform)
+        return found
 
     def finish(self) -> None:
         if not self._shaders:

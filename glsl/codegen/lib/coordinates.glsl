@@ -6,8 +6,8 @@ ivec2 coordinates(int offset, int width_bits) { return ivec2(offset & ((1 << wid
 // The offset of the texel that this fragment writes.
 int fragment_offset(int width_bits) { return (int(gl_FragCoord.y) << width_bits) + int(gl_FragCoord.x); }
 
-// An axis of a dispatch may end at 65,535, so work groups are counted over two.
-int group_number() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+// An axis of a dispatch may end at 65,535, so work groups are counted over two. A long pass is dispatched in parts.
+int group_number() { return FIRST_GROUP + int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 
 // Keeps a fetch whose result will be discarded inside its tensor. As unsigned, a negative offset is too large.
 int clamp_offset(int offset, int last) { return int(min(uint(offset), uint(last))); }

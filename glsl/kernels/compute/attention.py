@@ -17,7 +17,11 @@ from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.index import unflatten
 from texelrt.glsl.ir.kinds import FLOAT, Shape
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    hint,
+    is_free,
+)
 from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, kernel_result
 from texelrt.glsl.ir.tracing import current
 
@@ -74,7 +78,7 @@ class Attention(ShaderKernel):
             def lanes(head: Expr, row: Expr, quad: Expr) -> list[Expr]:
                 positions = [quad * 4 + lane for lane in range(4)]
                 values = [tensor.broadcast((*unflatten(head, batch), *element(row, at))) for at in positions]
-                masks = [shader.lowering.below(at, length, varies=False) for at in positions]
+                masks = [shader.lowering.below(at, length) for at in positions]
                 return [algebra.select(mask, each, 0.0) for mask, each in zip(masks, values)]
 
             return lanes
@@ -118,7 +122,7 @@ def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] 
         return None
     for read in scores.reads:
         alone = sum(other.tensor is read.tensor for other in scores.reads) == 1
-        if alone and read.tensor.shape == scores.shape and read.indices == axes_of(scores.shape):
+        if alone and read.indices == axes_of(read.tensor.shape) == axes_of(scores.shape):
             chain = _scores_source(read.tensor, steps - 1)
             if chain is not None:
                 return [*chain, scores]
@@ -128,7 +132,7 @@ def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] 
 def _behind_nan_guard(weights: Tensor) -> Tensor | None:
     """The x of `where(is_nan(x), 0, x)`, which is how PyTorch exports attention with rows that are wholly masked."""
     body, axes = weights.body, axes_of(weights.shape)
-    if body is None or body.op != "select" or any(read.tensor.shape != weights.shape for read in weights.reads):
+    if body is None or body.op != "select" or any(axes_of(read.tensor.shape) != axes for read in weights.reads):
         return None
     test, zero, value = body.args
     if not (test.op == value.op == "load" and test.args == value.args == axes and zero is algebra.lift(0.0)):
@@ -171,17 +175,22 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
         results[tensor] = values[body]
     target, (*batch, rows, keys) = current().target, weights.shape
     depth, value_depth = inputs[0].shape[-1], value.shape[-1]
+    if is_free(depth, value_depth):  # they size its shared memory
+        return None
     fitting = [
         each for each in (4, 2, 1) if _shared_bytes(each, quads(depth), quads(value_depth)) <= target.shared_bytes
     ]
     # Few rows against many keys, as in decoding, would leave most of the device idle.
-    if not fitting or len(inputs) > 3 + _MOST_MASKS or keys > 64 * rows or keys * (2 + quads(depth) // 8) > _MOST_TRIPS:
+    if (
+        not fitting
+        or len(inputs) > 3 + _MOST_MASKS
+        or hint(keys) > 64 * hint(rows)
+        or keys * (2 + quads(depth) // 8) > _MOST_TRIPS
+    ):
         return None
-    if target.software and weights.size > _MOST_SOFTWARE_SCORES:
+    if target.software and hint(weights.size) > _MOST_SOFTWARE_SCORES:
         return None
-    if current().shapes_vary:
-        fitting = fitting[:1]  # with 1 below, two programs at most
-    busy = [each for each in fitting if prod(batch) * ceil_div(rows, _TEAMS * each) >= 2 * target.processors]
+    busy = [each for each in fitting if hint(prod(batch) * ceil_div(rows, _TEAMS * each)) >= 2 * target.processors]
     ranks = inputs[0].rank, inputs[1].rank, value.rank
     rows_each = busy[0] if busy else 1
     kernel = Attention(weights.shape, ranks, depth, value_depth, results[chain[-1]], rows_each, guarded is not None)

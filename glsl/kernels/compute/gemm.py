@@ -51,7 +51,7 @@ class Gemm(ShaderKernel):
         row_tiles, column_tiles = blocking.tiles(sizes)
 
         def masked(k: Expr, value: Expr) -> Expr:
-            return select(shader.lowering.below(k, sizes.depth, varies=not self.constant_b), value, 0.0)
+            return select(shader.lowering.below(k, sizes.depth), value, 0.0)
 
         def a(group: Expr, row: Expr, tap: Expr, quad: Expr) -> list[Expr]:
             return [masked(k, product.a(inputs[0], group, row, tap, k)) for k in _lanes(quad)]

@@ -6,7 +6,10 @@ from math import prod
 from typing import NamedTuple
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    hint,
+)
 from texelrt.glsl.kernels.product import Sizes
 
 _MOST_UNROLLED_TAPS = 9
@@ -84,7 +87,7 @@ class Blocking(NamedTuple):
 
     def unrolls_taps(self, sizes: Sizes) -> bool:
         """Whether the direct kernel splits the sum by channels alone, and takes a whole window on each trip."""
-        return sizes.taps <= _MOST_UNROLLED_TAPS and quads(sizes.depth) >= self.split
+        return sizes.taps <= _MOST_UNROLLED_TAPS and quads(hint(sizes.depth)) >= self.split
 
     def work(self, sizes: Sizes) -> KernelWork:
         sums, operands = self.rows_each * self.texels_each, self.rows_each + 4 * self.texels_each

@@ -17,22 +17,21 @@ from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.target import Target
 
-# Where shapes vary, only the steady ones are defaults, so that a few programs serve every size.
-_STEADY_MATRIX_BLOCKINGS = (Blocking(4, 1, 1, 8, 32), Blocking(4, 2, 8, 8, 2, 4))
-_STEADY_IMAGE_BLOCKINGS = (Blocking(2, 1, 8, 4, 8), Blocking(4, 1, 16, 8, 1, 4))
 _MATRIX_BLOCKINGS = (
-    *_STEADY_MATRIX_BLOCKINGS,
+    Blocking(4, 1, 1, 8, 32),
+    Blocking(4, 2, 8, 8, 2, 4),
     Blocking(1, 1, 1, 2, 128),
     Blocking(4, 1, 1, 4, 32),
     Blocking(8, 2, 16, 16, 1, 2),
     Blocking(16, 2, 8, 16, 1, 2),
-    _STEADY_IMAGE_BLOCKINGS[1],
+    Blocking(4, 1, 16, 8, 1, 4),
 )
 _IMAGE_BLOCKINGS = (
-    *_STEADY_IMAGE_BLOCKINGS,
+    Blocking(2, 1, 8, 4, 8),
+    Blocking(4, 1, 16, 8, 1, 4),
     Blocking(4, 1, 4, 2, 32),
     Blocking(4, 2, 4, 4, 16),
-    _STEADY_MATRIX_BLOCKINGS[1],
+    Blocking(4, 2, 8, 8, 2, 4),
 )
 _SHARED_BLOCKINGS = (
     Blocking(4, 1, 4, 4, 16, 32),
@@ -79,18 +78,10 @@ def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Bloc
     return (_SOFTWARE_BLOCKINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 
 
-def _is_steady(candidate: Blocking | Strips, product: Product) -> bool:
-    if isinstance(candidate, Strips):
-        return candidate == _STRIPS[0]
-    steady = _STEADY_IMAGE_BLOCKINGS if product.sizes.rows_adjacent else _STEADY_MATRIX_BLOCKINGS
-    return candidate in steady or candidate in _SOFTWARE_BLOCKINGS
-
-
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     trace = current()
-    ranked = candidates(product, trace.target, b.constant)
-    defaults = [each for each in ranked if not trace.shapes_vary or _is_steady(each, product)]
-    chosen = trace.choose(product.problem, lambda: ranked, defaults[0])
+    ranked = candidates(product.typical(), trace.target, b.constant)
+    chosen = trace.choose(product.problem, lambda: ranked, ranked[0])
     half = trace.target.computes_half and b.constant and (isinstance(chosen, Strips) or chosen.depth > 0)
     if isinstance(chosen, Strips):
         assert isinstance(product, ConvProduct)
@@ -99,6 +90,6 @@ def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
         kernel = Gemm(product, chosen, b.constant, half)
         result = kernel_result(kernel, (a, staged(b) if half else b), product.shape, a.dtype)
     if half:  # its readers, which are not traced yet, may turn out to need 32 bits
-        blocking = next(each for each in (chosen, *defaults) if isinstance(each, Blocking))
+        blocking = next(each for each in (chosen, *ranked) if isinstance(each, Blocking))
         result.in_single = Gemm(product, blocking, True), (a, b)
     return result

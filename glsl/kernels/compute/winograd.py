@@ -170,7 +170,7 @@ class Winograd(ShaderKernel):
         depth, texels = quads(channels), quads(product.channels)
 
         def masked(channel: Expr, value: Expr, wanted: Expr | bool = True) -> Expr:
-            return select(shader.lowering.below(channel, channels, varies=False) & wanted, value, 0.0)
+            return select(shader.lowering.below(channel, channels) & wanted, value, 0.0)
 
         def load_x(image: Expr, quad: Expr, row: Expr, column: Expr) -> list[Expr]:
             source = [at - before for at, before in zip((row, column), product.window.before)]

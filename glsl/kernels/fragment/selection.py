@@ -5,7 +5,10 @@ from __future__ import annotations
 from functools import lru_cache
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import (
+    ceil_div,
+    is_free,
+)
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.fragment import column, mipmap, winograd
@@ -24,42 +27,30 @@ _LARGEST_TRANSFORMED = 2**21  # texels of an image; its transforms hold about tw
 
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     trace = current()
-    default = default_method(product, trace.target, trace.shapes_vary, b.constant)
-    method = trace.choose(product.problem, lambda: candidates(product, trace.target), default)
+    target, typical = trace.target, product.typical()
+    is_literal_product = not is_free(*a.shape, *b.shape, *product.shape)
+
+    def suits(method: Method) -> bool:
+        """Each was chosen for typical sizes, and these are its guards."""
+        return is_literal_product or (not isinstance(method, mipmap.Mipmap) and _fits(method, product, target))
+
+    # Never a mipmap by default: it may turn infinity into NaN, so it has to earn its place in tuning.
+    default = next(filter(suits, ranked_methods(typical, target)))
+    method = trace.choose(product.problem, lambda: list(filter(suits, candidates(typical, target))), default)
     return method.multiply(product, a, by_column(product, b))
 
 
 def candidates(product: Product, target: Target) -> list[Method]:
     """Those worth measuring: the most promising of each kind."""
-    ranked = _ranked(product, target)
+    ranked = ranked_methods(product, target)
     kinds = [[each for each in ranked if type(each) is kind] for kind in (WinogradColumn, Column, Tile)]
     promising = [each for kind in kinds for each in kind[:_CANDIDATES_OF_A_KIND]]
     return list(dict.fromkeys([*promising, Tile(1, 1), *mipmap.candidates(product, target)]))
 
 
 @lru_cache(maxsize=1024)
-def default_method(product: Product, target: Target, shapes_vary: bool, constant_b: bool) -> Method:
-    """Never a mipmap: it may turn infinity into NaN, so it has to earn its place in tuning."""
-    if shapes_vary and (product.sizes.rows > 1 or not constant_b):
-        steady = _steady(product, target)
-        if _fits(steady, product, target):
-            return steady
-    return _ranked(product, target)[0]
-
-
-def _steady(product: Product, target: Target) -> Method:
-    """A choice that hardly depends on the sizes that change, so that a program serves many of them."""
-    sizes, most = product.sizes, min(target.draw_buffers, 8)
-    if sizes.rows == 1 or most == 1:
-        return Tile(1, 1)
-    if not (isinstance(product, ConvProduct) and column.applies(product) and product.window.output[0] >= 4):
-        return Tile(most, 1)
-    # Networks have their widest layers where images are too small to repay transforming the weights.
-    pays = min(sizes.depth, sizes.columns) >= 32 and sizes.columns <= 256
-    return WinogradColumn(most) if pays and _may_transform(product, target) else Column(most)
-
-
-def _ranked(product: Product, target: Target) -> list[Method]:
+def ranked_methods(product: Product, target: Target) -> list[Method]:
+    """The quickest first, by estimate. `product` has no free size."""
     sizes = product.sizes
     splits = [split for split in _SPLITS if split == 1 or quads(sizes.depth) >= split * _LEAST_PART]
     methods: list[Method] = [

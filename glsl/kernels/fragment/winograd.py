@@ -16,7 +16,7 @@ import numpy as np
 from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.layout import quads
 from texelrt.glsl.codegen.shader import Shader
-from texelrt.glsl.codegen.source import Kernel, hole
+from texelrt.glsl.codegen.source import Kernel, number
 from texelrt.glsl.ir.algebra import inside, pick, select
 from texelrt.glsl.ir.expr import ZERO, Expr, node
 from texelrt.glsl.ir.kinds import FLOAT
@@ -185,7 +185,7 @@ class _Results(_Transform):
         assert shader.fusion.inputs[0] is points
         for target in range(points.targets):
             body = Emitter()
-            body.line(f"return texelFetch(texture{target}_, coordinates(offset, {hole(layout.width_bits)}), 0);")
+            body.line(f"return texelFetch(texture{target}_, coordinates(offset, {number(layout.width_bits)}), 0);")
             shader.function(f"vec4 input0_{target}(int offset)", body)
 
         def element(indices: tuple[Expr, ...]) -> Expr:

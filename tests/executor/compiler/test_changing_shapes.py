@@ -8,10 +8,6 @@ import pytest
 from harness import BACKENDS, Session, assert_same, normal, reference
 from planning_tools import dry_session, model_of, planning
 
-from texelrt.compiler import programs
-from texelrt.compiler.programs import ProgramCache
-from texelrt.glsl.codegen.source import Interface, Source, hole
-
 WIDTH = 48
 
 
@@ -69,32 +65,6 @@ def test_a_growing_cache_stops_compiling(backend):
         session.run(None, {**feeds, "past": normal(2, past, 16)})
         counts[past] = session.stats().programs_compiled
     assert counts[189] == counts[140]
-
-
-def found_in_a_new_trace(cache, text):
-    cache.begin_trace()
-    source = Source.parse(Interface("fragment"), text)
-    cache.note(source, "site")
-    return cache.find(source, "site")
-
-
-def test_a_divisor_that_never_changes_stays_a_literal():
-    cache = ProgramCache()
-    texts = [f"quotient(a, {hole(384)}) + quotient(b, {hole(size)}) * {hole(size // 8)}" for size in (17, 18, 40)]
-    (first, none), (second, _), (third, numbers) = [found_in_a_new_trace(cache, text) for text in texts]
-    assert (first.source, none) == ("quotient(a, 384) + quotient(b, 17) * 2", ())
-    assert second.source == "quotient(a, 384) + quotient(b, numbers[0].x) * numbers[0].y"
-    assert third is second and numbers == (40, 5, 0, 0)
-
-
-def test_general_programs_that_no_plan_uses_are_bounded(monkeypatch):
-    monkeypatch.setattr(programs, "_MOST_SPARE_PROGRAMS", 5)
-    cache = ProgramCache()
-    found = [found_in_a_new_trace(cache, f"form{number} * {hole(number)}")[0] for number in range(30)]
-    cache.keep_only([found[3]])
-    assert cache.general_programs() == {found[3], *found[-5:]}
-    assert found_in_a_new_trace(cache, f"form29 * {hole(77)}")[0] is found[29]
-    assert found_in_a_new_trace(cache, f"form10 * {hole(77)}")[0] is not found[10]
 
 
 @pytest.mark.parametrize("kind", planning.GRAPHS)

@@ -57,8 +57,8 @@ def test_a_second_run_plans_compiles_and_allocates_nothing(backend, monkeypatch)
     model, feeds = residual_stack()
     with Session(model, backend) as session:
         first, stats = session.run(None, feeds), session.stats()
-        for name in ("allocate", "CompiledProgram", "Commands"):
-            monkeypatch.setattr(workspace, name, None)
+        for name in ("allocate", "compile", "record"):
+            monkeypatch.setattr(session._device, name, None)
         np.testing.assert_array_equal(session.run(None, feeds), first)
         assert session.stats() == stats
 

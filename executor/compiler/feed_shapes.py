@@ -1,0 +1,45 @@
+"""What a plan depends on of its feeds: their names, types and shapes, and where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from texelrt.compiler.plan import Answer
+
+_ITEM_SEPARATOR = "\0"
+
+
+def item_name(sequence: str, number: int) -> str:
+    return f"{sequence}{_ITEM_SEPARATOR}{number}"
+
+
+def input_behind(name: str) -> str:
+    return name.partition(_ITEM_SEPARATOR)[0]
+
+
+def is_on_device(value: Any) -> bool:
+    return getattr(value, "on_device", False)
+
+
+def tensor_feeds(feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """With sequences taken apart, and without the optionals that are empty."""
+    found = {}
+    for name, value in feeds.items():
+        if isinstance(value, list):
+            found.update({item_name(name, number): item for number, item in enumerate(value)})
+        elif value is not None:
+            found[name] = value
+    return found
+
+
+def answer_of_feeds(feeds: Mapping[str, Any], tensors: Mapping[str, Any], outputs: Sequence[str]) -> Answer:
+    """It chooses a plan's first segment. `tensors` are as `tensor_feeds` gives them."""
+    key: list[Any] = [outputs]
+    numbers: list[int] = []
+    for name, value in tensors.items():
+        shape = value.shape
+        key += name, value.dtype, len(shape), getattr(value, "on_device", False)
+        numbers += shape
+    key += [(name, value is None) for name, value in feeds.items() if name not in tensors]
+    return Answer(tuple(key), tuple(numbers))
