@@ -155,11 +155,11 @@ def _reciprocal_size(fixed: Expr) -> float:
 
 
 def _constant_size(root: Tensor) -> float:
-    """Folding weights takes long, so a constant is evaluated only if the estimate from its parts is not ordinary."""
+    """Folding weights takes long, so all but vectors are evaluated only if the estimate from their parts is extreme."""
     for tensor in ancestors([root], lambda tensor: tensor.array is None and tensor not in _of_constants):
         if tensor not in _of_constants and is_float(tensor.dtype):
             estimate = magnitude_of(tensor, {}) if tensor.array is None else None
-            trusted = estimate is not None and (estimate.is_ordinary or tensor.is_view)
+            trusted = estimate is not None and (tensor.is_view or (estimate.is_ordinary and tensor.rank > 1))
             _of_constants[tensor] = estimate.size if estimate and trusted else _greatest(tensor.numpy())
     return _of_constants.get(root, 1)
 
