@@ -9,15 +9,12 @@ any pass differs in its source, its uniforms or its size, and the first differen
 import argparse
 import difflib
 import json
-import os
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
 Passes = dict[str, list[str]]
 
 
@@ -40,14 +37,11 @@ def passes_of(models: dict[str, str]) -> Passes:
 
 
 def passes_at(revision: str, models: dict[str, str]) -> Passes:
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", revision], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        package = Path(folder, "executor").rename(Path(folder, "texelrt"))
-        for part in ("ops", "glsl", "models"):
-            Path(folder, part).rename(package / part)
+    from benchmarks.revisions import environment_of
+
+    with environment_of(revision) as environment:
         command = [sys.executable, "-P", __file__, "--print", json.dumps(models)]
-        printed = subprocess.run(command, env={**os.environ, "PYTHONPATH": folder}, check=True, stdout=subprocess.PIPE)
+        printed = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
     return json.loads(printed.stdout)
 
 

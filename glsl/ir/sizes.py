@@ -201,6 +201,7 @@ class FreeSizes:
             return whole - (b - 1 - constant - varying) // b
         if rest == {leading: common} and len(leading) == 1 and leading[0].op == "floor":
             inner: int
+            divisor: int
             inner, divisor = leading[0].args
             if type(divisor) is int:
                 return whole + (inner + constant * divisor) // (divisor * b)

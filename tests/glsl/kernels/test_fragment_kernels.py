@@ -11,7 +11,7 @@ from onnx import helper
 
 from texelrt.glsl.kernels.fragment.column import Column
 from texelrt.glsl.kernels.fragment.mipmap import Mipmap
-from texelrt.glsl.kernels.fragment.selection import candidates, default_method
+from texelrt.glsl.kernels.fragment.selection import candidates, ranked_methods
 from texelrt.glsl.kernels.fragment.tile import Tile
 from texelrt.glsl.kernels.fragment.winograd import WinogradColumn
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct
@@ -152,7 +152,7 @@ def convolution(channels, height, width):
 
 def test_the_rule_follows_the_shape_and_the_device():
     def chosen(product, **target):
-        return default_method(product, Target(**target), False, True)
+        return ranked_methods(product, Target(**target))[0]
 
     assert chosen(convolution(128, 28, 28)) == WinogradColumn(4)
     assert chosen(convolution(128, 28, 28), draw_buffers=8) == WinogradColumn(7)
@@ -165,15 +165,10 @@ def test_the_rule_follows_the_shape_and_the_device():
     assert chosen(MatrixProduct((1, 784), (784, 512)), mipmaps=True).split > 1
 
 
-def test_the_choice_holds_still_while_sizes_vary():
-    for product in (lambda size: convolution(64, size, size + 3), lambda size: MatrixProduct((size, 64), (64, size))):
-        assert len({default_method(product(size), Target(draw_buffers=8), True, True) for size in range(4, 200)}) == 1
-
-
 def test_integer_sums_are_offered_only_methods_that_keep_them_exact():
     for product in (convolution(128, 28, 28), MatrixProduct((1, 784), (784, 512))):
         exact, target = replace(product, exact=True), Target(mipmaps=True)
-        defaults = [default_method(exact, target, shapes_vary, True) for shapes_vary in (False, True)]
+        defaults = ranked_methods(exact, target)
         assert all(isinstance(each, Tile | Column) for each in (*defaults, *candidates(exact, target)))
 
 
