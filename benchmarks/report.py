@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from benchmarks.conversation import Conversation
 from benchmarks.measure import Measurement
 from benchmarks.peers import PEERS
 from benchmarks.stream_measure import StreamMeasurement
@@ -78,6 +79,8 @@ def _stream_sections(report: Report) -> list[str]:
         "All runs, s",
         "Worst error",
         "Runs that planned or compiled",
+        "Plans",
+        "Passes in the last run",
         "Over texelrt's median",
     ]
     rows = [["Stream", "Peer", *titles], ["---", "---", *["---:"] * len(titles)]]
@@ -89,6 +92,8 @@ def _stream_sections(report: Report) -> list[str]:
                 _cell(result.total_s, "{:.2f}".format),
                 _cell(result.relative_error, "{:.1e}".format),
                 "–" if result.preparing_runs is None else str(len(result.preparing_runs)),
+                "–" if result.plans is None else str(result.plans),
+                _passes(stream, result.passes),
                 _stream_ratio(result, row.get("texelrt")),
             ]
             rows.append([STREAMS[stream].title, PEERS[peer].title, *cells])
@@ -97,6 +102,13 @@ def _stream_sections(report: Report) -> list[str]:
         "the time of all runs includes opening. The last column compares the runs that both made:",
         _rows(rows),
     ]
+
+
+def _passes(name: str, passes: int | None) -> str:
+    stream = STREAMS[name]
+    if passes is None:
+        return "–"
+    return f"{passes} ({passes / stream.llama.layers:.1f} a layer)" if isinstance(stream, Conversation) else str(passes)
 
 
 def _stream_ratio(theirs: StreamMeasurement, ours: StreamMeasurement | None) -> str:

@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from benchmarks.conversation import Conversation, carrying_cache
 from benchmarks.measure import relative_error
 from benchmarks.peers import PEERS, REFERENCE, Outputs, TexelRunner
 from benchmarks.streams import STREAMS
@@ -37,6 +38,8 @@ class StreamMeasurement:
     relative_error: float | None = None  # the worst
     out_of_time: bool = False
     preparing_runs: list[int] | None = None  # the numbers of those in which texelrt planned or compiled
+    plans: int | None = None
+    passes: int | None = None  # in the last run
     failure: str | None = None
     times_ms: list[float] = field(default_factory=list)
 
@@ -67,12 +70,13 @@ def measure_stream(task: Pass) -> StreamMeasurement:
         run = stack.enter_context(peer.open(stream, task.model))
         result.open_s = spent = perf_counter() - start
         result.preparing_runs = [] if isinstance(run, TexelRunner) else None
+        step = carrying_cache(stream.llama, run, stream.llama.cache()) if isinstance(stream, Conversation) else run
         for number, feed in enumerate(feeds):
             if number and spent > task.budget_s and not is_reference:
                 result.out_of_time = True
                 break
             start = perf_counter()
-            outputs = run(feed)
+            outputs = step(feed)
             seconds = perf_counter() - start
             spent += seconds
             result.times_ms.append(1000 * seconds)
@@ -83,6 +87,7 @@ def measure_stream(task: Pass) -> StreamMeasurement:
             if isinstance(run, TexelRunner):
                 stats, before = run.session.stats(), work
                 work = stats.plans_built, stats.programs_compiled
+                result.plans, result.passes = stats.plans_built, stats.passes
                 if work != before:
                     result.preparing_runs.append(number)
     worst = int(np.argmax(errors))

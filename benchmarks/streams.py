@@ -8,6 +8,8 @@ from math import prod
 import numpy as np
 import onnx
 
+from benchmarks.conversation import PROMPT, STEPS, Conversation
+from benchmarks.llama import Llama
 from benchmarks.workloads import VOCABULARY, WORKLOADS, Feeds, Network, Workload
 from texelrt.models import builder
 
@@ -78,6 +80,7 @@ def _line_graph(weights: builder.Weights) -> onnx.ModelProto:
 STREAMS: Mapping[str, Workload] = {
     stream.name: stream
     for stream in (
+        Conversation.of("decoding", f"Decoding: a Llama of 135M, {PROMPT} tokens and {STEPS} steps", Llama()),
         Workload(
             "sentences",
             "Sentences: MiniLM-L6, 1 to 8 × 8 to 256 tokens",

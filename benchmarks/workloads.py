@@ -86,8 +86,8 @@ class Workload:
 
     def _fingerprint(self) -> str:
         """Changes with the code that decides the weights, so that a stale file is not used."""
-        ours = [Path(__file__).with_name(name) for name in ("workloads.py", "streams.py", "torch_networks.py")]
-        sources = [*ours, builder.__file__, oidn.__file__, resnet.__file__]
+        ours = ("workloads.py", "streams.py", "llama.py", "torch_networks.py")
+        sources = [*map(Path(__file__).with_name, ours), builder.__file__, oidn.__file__, resnet.__file__]
         digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources))
         digest.update(metadata.version("numpy" if self.network.graph else "torch").encode())
         return digest.hexdigest()[:8]
