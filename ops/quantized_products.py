@@ -10,13 +10,16 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import is_float
 from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes
-from texelrt.glsl.kernels import linalg
-from texelrt.ops import integer_products, recurrent
+from texelrt.glsl.kernels import linalg, recurrent
+from texelrt.ops import integer_products
 from texelrt.ops.cast import cast
 from texelrt.ops.common import require, scalar
 from texelrt.ops.conv import add_bias
 from texelrt.ops.exact_division import divide_exactly
 from texelrt.ops.quantize import dynamic_quantize_linear, spread, to_levels
+from texelrt.ops.recurrent import lstm_recurrence
+from texelrt.ops.recurrent_activations import activation_functions, unknown_activation
+from texelrt.ops.recurrent_layer import Layer, require_shape
 from texelrt.ops.registry import MICROSOFT, Ints, operator
 from texelrt.ops.sequences import item
 from texelrt.ops.windows import sliding_window
@@ -185,7 +188,7 @@ def qlinear_conv(
     return views.move_axis(y, 1, y.rank - 1) if channels_last else y
 
 
-@operator("DynamicQuantizeLSTM", domain=MICROSOFT, refuses=recurrent.unknown_activation)
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT, refuses=unknown_activation)
 def dynamic_quantize_lstm(
     x: Tensor,
     w: Tensor,
@@ -207,23 +210,21 @@ def dynamic_quantize_lstm(
     direction: str = "forward",
     hidden_size: int | None = None,
     input_forget: int = 0,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """The input is quantized once, and each direction's state at every step."""
     require(w.rank == r.rank == 3, f"W and R have the shapes {list(w.shape)} and {list(r.shape)}, and must have rank 3")
-    functions = recurrent.activation_functions(activations, activation_alpha, activation_beta)
-    net = recurrent.Recurrence(x, hidden_size or r.shape[1], sequence_lens, direction, functions, clip)
+    functions = activation_functions(activations, activation_alpha, activation_beta)
+    net = Layer(x, hidden_size or r.shape[1], sequence_lens, direction, functions, clip)
     directions = range(net.shape[0])
-    for name, weights, depth in (("W", w, x.shape[2]), ("R", r, net.hidden)):
-        expected = [len(directions), depth, 4 * net.hidden]
-        require(
-            list(weights.shape) == expected, f"{name} has the shape {list(weights.shape)}, and must have {expected}"
-        )
+    require_shape("W", w, len(directions), x.shape[2], 4 * net.hidden)
+    require_shape("R", r, len(directions), net.hidden, 4 * net.hidden)
 
     def product(values: Tensor, d: int, *weights: Tensor) -> Tensor:
         return dynamic_quantize_matmul(values, *[item(each, 0, d) for each in weights])
 
-    def multiply(h: Tensor) -> Tensor:
+    def multiply(h: Tensor, _: int) -> Tensor:
         return views.stack([product(item(h, 0, d), d, r, r_scale, r_zero) for d in directions], 0)
 
     projected = views.concat([product(x, d, w, w_scale, w_zero) for d in directions], 2)
-    return recurrent.lstm_steps(net, projected, multiply, b, initial_h, initial_c, p, input_forget)
+    recurrence = lstm_recurrence(net, projected, b, initial_h, initial_c, p, input_forget)
+    return net.outputs(*recurrent.step_by_step(recurrence, multiply, (r, r_scale, r_zero)))

@@ -73,21 +73,33 @@ def test_each_direction_has_its_own_activations(activations, alphas, betas):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_long_sequence_takes_few_passes_programs_and_weights(backend):
-    def run(session, steps):
-        model, feeds = build(
-            "LSTM", operands("LSTM", steps, 1, 16, 2), constant=(1, 2, 3, 7), direction="bidirectional"
-        )
+@pytest.mark.parametrize(("op_type", "constant"), [("LSTM", (1, 2, 3, 7)), ("GRU", ()), ("RNN", (1, 2))])
+def test_steps_and_batch_are_free_sizes(op_type, constant, backend):
+    def case(steps, batch):
+        inputs = operands(op_type, steps, batch, 6, 2)
+        inputs[4] = np.int32(np.arange(batch) * 5 % (steps + 1))[::-1].copy()
+        model, feeds = build(op_type, inputs, constant=constant, direction="bidirectional")
+        for value in model.graph.input:
+            value.type.tensor_type.ClearField("shape")
+        return model, feeds
+
+    def run(session, steps, batch):
+        model, feeds = case(steps, batch)
         assert_same(session.run(None, feeds), reference(model, feeds))
         return session.stats()
 
-    model, _ = build("LSTM", operands("LSTM", 1, 1, 16, 2), constant=(1, 2, 3, 7), direction="bidirectional")
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "steps"
-    with Session(model, backend) as session:
-        first, second = run(session, 100), run(session, 90)
-    assert first.passes < 2.4 * 100
-    assert first.programs_compiled <= 20
-    assert second.weight_bytes - first.weight_bytes <= 16 * 90  # a texel for the position of each step
+    with Session(case(1, 1)[0], backend) as session:
+        run(session, 5, 3)
+        general = run(session, 8, 5)
+        for steps, batch in [(2, 2), (3, 4), (4, 9), (17, 8), (40, 3), (7, 7), (5, 2)]:
+            last = run(session, steps, batch)
+        assert (last.plans_built, last.programs_compiled) == (general.plans_built, general.programs_compiled)
+        for steps, batch in [(1, 3), (1, 6), (6, 1), (9, 1)]:
+            last = run(session, steps, batch)
+        assert last.plans_built == general.plans_built + 2
+        y, *states = session.run(None, case(0, 3)[1])
+        assert y.shape == (0, 2, 3, 6)
+        assert_same(states, [np.zeros((2, 3, 6), np.float32)] * len(states))
 
 
 def test_no_steps_leave_the_state_as_it_was():
