@@ -293,7 +293,7 @@ class Recorder(Trace):
         source = tensor
         for _ in range(_LONGEST_VIEW_CHAIN):
             is_link = source.is_view and len(source.inputs) == 1 and source.inputs[0].targets == 1
-            if source in self._resident or not is_link:
+            if source in self._resident or source.always_stored or not is_link:
                 return source
             source = source.inputs[0]
         return tensor

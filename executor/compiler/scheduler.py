@@ -179,6 +179,8 @@ class _Scheduler:
             return False
         if tensor.kernel is None:
             return destination(tensor.shape, chain) is not None
+        if not tensor.kernel.takes_tail:
+            return False
         axis: int | None = tensor.kernel.output_axis
         if chain is not None:
             # A fragment cannot choose where it writes.

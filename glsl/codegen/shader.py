@@ -41,6 +41,7 @@ class Shader:
         self.lowering = Lowering(fusion)
         self._in_parts = in_parts
         self.extensions: list[str] = []
+        self.recalls = False  # whether `recall(offset)` reads what an earlier dispatch of this pass wrote
         self._defines: list[str] = []
         self._functions: list[str] = []
         self._constants: dict[str, int] = {}
@@ -138,7 +139,8 @@ class Shader:
             extensions = "".join(f"#extension {name} : require\n" for name in dict.fromkeys(self.extensions))
             extensions += _FIRST_GROUP[self._in_parts]
             readers = {"input": "unpack_halves"} | ({"operand": "widen_halves"} if self._constants.get("HALF") else {})
-            header, declarations = "#version 430\n" + extensions, _buffer_declarations(inputs, self.layout, readers)
+            header = "#version 430\n" + extensions
+            declarations = _buffer_declarations(inputs, self.layout, readers, self.recalls)
         else:
             interface = Interface("fragment", textures=bound)
             header, declarations = FRAGMENT_VERSION + _FRAGMENT_PRECISION, _texture_declarations(inputs)
@@ -186,14 +188,16 @@ def _texture_declarations(inputs: Sequence[Layout]) -> list[str]:
     return lines
 
 
-def _buffer_declarations(inputs: Sequence[Layout], output: Layout, readers: Mapping[str, str]) -> list[str]:
+def _buffer_declarations(
+    inputs: Sequence[Layout], output: Layout, readers: Mapping[str, str], recalls: bool
+) -> list[str]:
     """Each input gets a function for each name in `readers`, which gives how that one converts halves."""
     lines, first = [], 0
     for slot, layout in enumerate((*inputs, output)):
-        access, half = "readonly" if slot < len(inputs) else "writeonly", layout.format == "f16"
+        access, half = "readonly " if slot < len(inputs) else "writeonly " * (not recalls), layout.format == "f16"
         for at in range(first, first + len(layout.pieces)):
             block = f"Buffer{at} {{ {_BUFFER_TYPES[layout.format]} data{at}[]; }}"
-            lines.append(f"layout(std430, binding = {at}) restrict {access} buffer {block};\n")
+            lines.append(f"layout(std430, binding = {at}) restrict {access}buffer {block};\n")
 
         def fetch(unpack: str, at: int, offset: str, half: bool = half) -> str:
             return f"return {unpack}(data{at}[{offset}]);" if half else f"return data{at}[{offset}];"
@@ -207,5 +211,8 @@ def _buffer_declarations(inputs: Sequence[Layout], output: Layout, readers: Mapp
                 lines.append(f"{vector_type(layout)} {name}{slot}(int offset) {body}")
         else:
             lines.append(f"void write(int offset, {vector_type(layout)} value) {_by_piece(layout, first, write)}")
+            if recalls:
+                body = _by_piece(layout, first, partial(fetch, readers["input"]))
+                lines.append(f"{vector_type(layout)} recall(int offset) {body}")
         first += len(layout.pieces)
     return lines

@@ -19,6 +19,11 @@ class TunedKernel(ABC):
         return True
 
     @property
+    def takes_tail(self) -> bool:
+        """Whether what follows it may be computed in its pass."""
+        return True
+
+    @property
     def scaled_by(self) -> tuple[int, ...]:
         """The positions of the inputs to which its result is proportional."""
         return 0, 1

@@ -38,6 +38,10 @@ class Cell(NamedTuple):
     def gates(self) -> int:
         return self.phases[-1].gates.stop
 
+    @property
+    def parts(self) -> int:
+        return max(len(phase.results) for phase in self.phases)
+
 
 @dataclass(frozen=True)
 class Recurrence:

@@ -7,18 +7,22 @@ from collections.abc import Callable, Sequence
 from texelrt.glsl.ir import loops, views
 from texelrt.glsl.ir.algebra import lift, pick, select, substitute
 from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.glsl.ir.tracing import Trip, current
 from texelrt.glsl.kernels import linalg
+from texelrt.glsl.kernels.compute import recurrent as kernel
 from texelrt.glsl.kernels.recurrence import DIRECTION, INPUTS, OWN, PRODUCTS, STATE, Phase, Recurrence
 
 
 def run(recurrence: Recurrence, weights: Tensor) -> tuple[Tensor, Tensor]:
     """`weights` are [directions, gates * hidden, hidden]."""
-    hidden, transposed = weights.shape[2], views.transpose(weights, (0, 2, 1))
-    factors = [
-        views.narrow(transposed, 2, gates.start * hidden, len(gates) * hidden) for gates, _ in recurrence.cell.phases
-    ]
+    target = current().target
+    if target.uses_kernels and target.backend == "compute" and recurrence.inputs.size:
+        tuned = kernel.run(recurrence, weights)
+        if tuned is not None:
+            return tuned
+    factors = [_factor(weights, phase.gates) for phase in recurrence.cell.phases]
     return step_by_step(recurrence, lambda part, phase: linalg.matmul(part, factors[phase]), factors)
 
 
@@ -45,6 +49,19 @@ def step_by_step(
         return value if lengths is None else select(time < lengths[n], value, 0.0)
 
     return compute((steps, *shape), initial.dtype, output), last
+
+
+def _factor(weights: Tensor, gates: range) -> Tensor:
+    """Some gates' weights, transposed. Those that are no constant are packed for the product once, before the loop."""
+    hidden = weights.shape[2]
+    width = len(gates) * hidden
+    factor = views.transpose(views.narrow(weights, 1, gates.start * hidden, width), (0, 2, 1))
+    if factor.constant or factor.size == 0:
+        return factor
+    padded = views.pad(factor, (0, 0, 0), (0, 0, -width % 4))
+    flat = compute([padded.size], factor.dtype, lambda at: padded[unflatten(at, padded.shape)])
+    flat.always_stored = True
+    return compute(factor.shape, factor.dtype, lambda *indices: flat[flatten(indices, padded.shape)])
 
 
 def _part(state: Tensor, number: int) -> Tensor:

@@ -18,6 +18,7 @@ from texelrt.device.opengl.staging import can_map, staging_of
 from texelrt.device.protocol import Block, Commands, CompiledProgram
 from texelrt.glsl.ir.sizes import (
     ceil_div,
+    hint,
     is_free,
 )
 
@@ -168,9 +169,10 @@ class CallList(Commands):
                 (self._dispatch_parts, (program.location(b"first_group"), self._ints((step.size[0], step.parts))))
             )
         elif step.kernel.repeats is not None:
-            self._calls.append(
-                (self._dispatch_again, (program.location(b"repeat"), self._ints((*step.size, step.kernel.repeats))))
-            )
+            numbers = self._ints((*step.size, step.kernel.repeats))
+            fitting = self._longest_work * hint(step.kernel.repeats) // step.kernel.work
+            flushed = max(1, min(fitting, _REPEATS_BEFORE_FLUSH))
+            self._calls.append((self._dispatch_again, (program.location(b"repeat"), numbers, flushed)))
         else:
             self._call(gl.DispatchCompute, *self._arguments(*step.size), 1)
 
@@ -181,7 +183,7 @@ class CallList(Commands):
             if numbers[1] > 1:
                 self._gl.Flush()
 
-    def _dispatch_again(self, location: int, numbers: Sequence[int]) -> None:
+    def _dispatch_again(self, location: int, numbers: Sequence[int], flushed: int) -> None:
         gl, (width, height, repeats) = self._gl, numbers
         uniform, dispatch, barrier = map(self._unchecked, (gl.Uniform1i, gl.DispatchCompute, gl.MemoryBarrier))
         for repeat in range(repeats):
@@ -189,7 +191,7 @@ class CallList(Commands):
                 barrier(enums.STORAGE_BARRIER)
             uniform(location, repeat)
             dispatch(width, height, 1)
-            if repeat % _REPEATS_BEFORE_FLUSH == _STEPS_BEFORE_FLUSH:
+            if repeat % flushed == _STEPS_BEFORE_FLUSH % flushed:
                 gl.Flush()
 
     def _draw_parts(self, numbers: Sequence[int]) -> None:

@@ -6,6 +6,8 @@ import pytest
 import real_inputs
 import real_models
 from harness import normal, reference
+from planning_tools import dry_session
+from recurrent_models import build, operands
 
 from texelrt.models import oidn, resnet
 
@@ -28,6 +30,15 @@ def test_resnet18_with_seeded_weights(browser):
 def test_the_denoiser_with_seeded_weights(browser):
     model = oidn.build(oidn.seeded_weights())
     assert_matches(browser, model, {model.graph.input[0].name: normal(1, 9, 32, 48)})
+
+
+@pytest.mark.parametrize("op_type", ["GRU", "LSTM"])
+def test_a_recurrent_layer_unrolls_into_few_shaders(browser, op_type):
+    inputs = operands(op_type, 45, 2, 6, 2)
+    inputs[4] = np.int32([45, 17])
+    model, feeds = build(op_type, inputs, constant=(1, 2, 3, 7), direction="bidirectional")
+    assert_matches(browser, model, feeds)
+    assert len({step.program.source for step in dry_session(model, "fragment").plan(feeds).steps}) <= 14
 
 
 @pytest.mark.large
