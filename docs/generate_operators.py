@@ -35,7 +35,7 @@ Cast, Equal and the operators that move elements also use the host when they are
 
 "Reads" names the inputs that the host needs: shapes, axes, counts and conditions. One that comes from constants, shapes
 or small integer feeds is free. One that a shader computes makes the run wait for the GPU, and each new value is planned
-once. Loop, Scan and the recurrent operators unroll, up to `Limits.loop_trips`.
+once. Loop, Scan and the recurrent operators make at most `Limits.loop_trips` trips.
 """
 # These call `Trace.read`, which their signatures do not show.
 _READS_BY_ITSELF = {"If": "cond", "Loop": "cond", "RoiAlign": "the most samples in a bin, unless it is given"}
