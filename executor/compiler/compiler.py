@@ -86,13 +86,9 @@ class Compiler:
         self, recorder: Recorder, plans: Branches, feeds: Mapping[str, Any], outputs: Sequence[str]
     ) -> list[Value]:
         invalid = ModelError if self._is_static else InputError
-        tracer = Tracer(self.model, self.constants, recorder, self.limits, invalid)
-        recorder.live_values = tracer.live_values
-        try:
-            with recorder.active():
-                return tracer.run(recorder.start(plans, feeds, tuple(outputs)), outputs)
-        finally:
-            recorder.live_values = list  # no cycle, so the trace is freed at once
+        tracer = Tracer(self.model, self.constants, recorder, self.limits, invalid, recorder.residents)
+        with recorder.active():
+            return tracer.run(recorder.start(plans, feeds, tuple(outputs)), outputs)
 
     @property
     def _is_static(self) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import chain, count
 from typing import NamedTuple
 
 from texelrt.compiler.plan import Extent, Slot
@@ -23,6 +25,28 @@ class Request(NamedTuple):
     last: int  # the last step that reads it
 
 
+class TakenSlots:
+    """A set of slots that can list the others without passing over its own."""
+
+    def __init__(self) -> None:
+        self._ends: dict[str, int] = defaultdict(int)  # for each format, a number from which all are free
+        self._gaps: dict[str, list[int]] = defaultdict(list)  # and the free ones below it, in order
+
+    def take(self, slots: Iterable[Slot]) -> None:
+        for format, number in slots:
+            gaps = self._gaps[format]
+            gaps += range(self._ends[format], number + 1)
+            self._ends[format] = max(self._ends[format], number + 1)
+            del gaps[bisect_left(gaps, number)]
+
+    def give_back(self, slots: Iterable[Slot]) -> None:
+        for format, number in slots:
+            insort(self._gaps[format], number)
+
+    def free_numbers(self, format: str) -> Iterator[int]:
+        return chain(self._gaps[format], count(self._ends[format]))
+
+
 def enclosing(a: Extent, b: Extent) -> Extent:
     return greatest(a[0], b[0]), greatest(a[1], b[1])
 
@@ -32,7 +56,7 @@ def _area(size: Extent) -> int:
 
 
 def assign_slots(
-    requests: Sequence[Request], taken: Collection[Slot] = (), *, reuse: bool = True
+    requests: Sequence[Request], taken: TakenSlots | None = None, *, reuse: bool = True
 ) -> tuple[list[Slot], dict[Slot, Extent]]:
     """A slot for each request, avoiding `taken`, and each slot's size. `requests` are in order of `first`.
 
@@ -66,11 +90,7 @@ def assign_slots(
         needs[slot][request.size] = None
         expiring[request.last].append(slot)
         chosen.append(slot)
-    counters: dict[str, int] = defaultdict(int)
-    names: dict[int, Slot] = {}
-    for slot in sorted(range(len(sizes)), key=lambda slot: -_area(sizes[slot])):
-        while Slot(formats[slot], counters[formats[slot]]) in taken:
-            counters[formats[slot]] += 1
-        names[slot] = Slot(formats[slot], counters[formats[slot]])
-        counters[formats[slot]] += 1
+    numbers = {format: (taken or TakenSlots()).free_numbers(format) for format in set(formats)}
+    by_size = sorted(range(len(sizes)), key=lambda slot: -_area(sizes[slot]))
+    names = {slot: Slot(formats[slot], next(numbers[formats[slot]])) for slot in by_size}
     return [names[slot] for slot in chosen], {names[slot]: reduce(enclosing, each) for slot, each in enumerate(needs)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from texelrt.compiler.plan import Answer, Branches, Free, Pattern, Segment
 from texelrt.compiler.variation import Variation
 from texelrt.glsl.ir.formulas import symbols_in
-from texelrt.glsl.ir.sizes import LARGEST_SIZE, FreeSizes, is_free, value_of
+from texelrt.glsl.ir.sizes import LARGEST_SIZE, Dim, FreeSizes, is_free, value_of
 
 
 class Number(NamedTuple):
@@ -35,7 +35,8 @@ class Openings:
         self.planned: Segment | None = None  # the segment being traced, if an earlier trace planned it
         self._sizes, self._variation, self._learns = sizes, variation, learns
         self._opening: _Opening | None = None
-        self._symbols: list[int | None] = []  # for each of the run's sizes so far
+        self._values: list[int] = []  # the run's sizes so far
+        self._symbols: list[int | None] = []  # for each of those
         self._kin: dict[tuple[Hashable, int], Free] = {}
         self._guards_placed = 0
 
@@ -44,12 +45,17 @@ class Openings:
     ) -> tuple[int, ...]:
         """The sizes that stand for the answer's numbers. With the hints of `planned`, the trace repeats its choices."""
         first, sizes = len(self._symbols), []
-        pattern = tuple(
-            self._freed(first + at, *each) for at, each in enumerate(zip(numbers, answer.numbers, strict=True))
-        )
-        if planned is not None:
-            pattern = planned.pattern
-            self._kin = {kin: free for kin, free in self._kin.items() if free.position < first or free in pattern}
+        self._values += answer.numbers
+        frees = []
+        for at, (number, value) in enumerate(zip(numbers, answer.numbers, strict=True)):
+            kin = self._kin_of(first + at, number, value)
+            if planned is not None:
+                frees.append(planned.pattern[at])
+            else:
+                frees.append(None if kin is None else self._kin.get(kin, Free(first + at, value, number.least)))
+            if kin is not None and (free := frees[-1]) is not None:
+                self._kin.setdefault(kin, free)
+        pattern = tuple(frees)
         for at, (number, value, free) in enumerate(zip(numbers, answer.numbers, pattern)):
             is_new = free is not None and free.position == first + at
             self._symbols.append(
@@ -63,6 +69,13 @@ class Openings:
                 self._sizes.expect(first + at, size)
         self.planned, self._opening = planned, _Opening(branches, answer, pattern, exact)
         return tuple(sizes)
+
+    def planned_values(self, sizes: Sequence[int]) -> list[int]:
+        """What sizes of `planned`, which are an earlier trace's formulas, come to in this run."""
+        assert self.planned is not None
+        formulas = self.planned.formulas
+        values, positions = (formulas.evaluate(self._values), formulas.positions) if formulas else ([], {})
+        return [values[positions[size]] if type(size) is Dim else size for size in sizes]
 
     def close(self, segment: Segment) -> None:
         """A segment that has just been planned joins the plan.
@@ -80,15 +93,18 @@ class Openings:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """For one trip of a loop. Its sizes end with it, and what it took for granted of others is checked again."""
-        count, kin, placed = len(self._symbols), dict(self._kin), self._guards_placed
+        count, kin_count, placed = len(self._symbols), len(self._kin), self._guards_placed
         yield
-        del self._symbols[count:]
-        self._kin, self._guards_placed, guards = kin, placed, self._sizes.guards
+        del self._symbols[count:], self._values[count:]
+        while len(self._kin) > kin_count:
+            self._kin.popitem()
+        self._guards_placed, guards = placed, self._sizes.guards
         guards[placed:] = [
             guard for guard in guards[placed:] if all(symbol.args[0] < count for symbol in symbols_in(guard.size))
         ]
 
-    def _freed(self, position: int, number: Number, value: int) -> Free | None:
+    def _kin_of(self, position: int, number: Number, value: int) -> tuple[Hashable, int] | None:
+        """What the numbers that are one free size have in common. None for one that gets no symbol."""
         if number.expected is not None and value_of(number.expected) == value:
             return None
         if number.changes:
@@ -97,6 +113,4 @@ class Openings:
             kin = (
                 self._variation.observe(number.place, value) if self._learns else self._variation.assumed(number.place)
             )
-        if kin is None or not number.least <= value <= LARGEST_SIZE:
-            return None
-        return self._kin.setdefault((kin, value), Free(position, value, number.least))
+        return (kin, value) if kin is not None and number.least <= value <= LARGEST_SIZE else None

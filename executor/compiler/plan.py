@@ -183,8 +183,8 @@ class Segment:
     fault_flags: Stored | None = None  # one boolean for each of `faults`
     faults: tuple[Fault, ...] = ()
     results: list[Result] = field(default_factory=list)
-    carried: tuple[Stored, ...] | None = None  # what stays on the device for continuations; None if that is unchanged
-    carried_origins: tuple[str, ...] = ()
+    carried: tuple[Stored, ...] | None = None  # what it adds to the tensors on the device; None if it has no passes
+    handover: object = ()  # what it asks, carries and lets go of, in terms that any trace can compare
     question: Read | HostCall | Loop | None = None  # None in a last segment
     continuations: Branches = field(default_factory=lambda: Branches())
     pattern: Pattern = ()  # how it takes the answer that leads to it
@@ -212,7 +212,7 @@ class Segment:
             yield from fault.message.sizes
         if isinstance(self.question, Loop) and self.question.count is not None:
             yield self.question.count
-        pending: list[Result] = [*self.uploads.values(), *self.results]
+        pending: list[Result] = [*self.uploads.values(), *self.results, *(self.carried or ())]
         while pending:
             result = pending.pop()
             if isinstance(result, list):

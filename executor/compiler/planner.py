@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from texelrt.compiler.halves import Halves, choose_halves
-from texelrt.compiler.memory import Request, assign_slots
+from texelrt.compiler.memory import Request, TakenSlots, assign_slots
 from texelrt.compiler.packing import Packing, Pass
 from texelrt.compiler.plan import Extent, Fault, Program, Segment, Slot, Step, Stored, Weight, block_of
 from texelrt.compiler.scheduler import copy_of, schedule
@@ -53,10 +53,12 @@ class Planner:
         kept: Sequence[Tensor] = (),
         resident: Mapping[Tensor, Stored] | None = None,
         downloaded: Collection[Tensor] | None = None,
+        taken: TakenSlots | None = None,
     ) -> Segment:
         """A segment whose results are `outputs`, stored flat, and which carries `kept` on. None of them is empty.
 
-        `resident` is what earlier segments carried. The host will read `downloaded`, by default all of `outputs`.
+        `resident` is what it may read of what earlier segments carried, and `taken` has the slots of all that. The
+        host will read `downloaded`, by default all of `outputs`.
         """
         resident = resident or {}
         flags = [_fault_flags(checks)] if checks else []
@@ -70,7 +72,8 @@ class Planner:
         leaving = {
             written[each] for each in (*(outputs if downloaded is None else downloaded), *flags) if each in written
         }
-        stored, slots = self._assign_memory(passes, [*written.values(), *kept], leaving - set(kept), layouts, resident)
+        lasting = [*written.values(), *kept]
+        stored, slots = self._assign_memory(passes, lasting, leaving - set(kept), layouts, resident, taken)
         texels = sum(layouts[each.writes].texels for each in passes)
         _keep_to_class(texels)
         segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept), texels_written=texels)
@@ -113,6 +116,7 @@ class Planner:
         leaving: set[Tensor],
         layouts: Mapping[Tensor, Layout],
         resident: Mapping[Tensor, Stored],
+        taken: TakenSlots | None,
     ) -> tuple[dict[Tensor, Stored], dict[Slot, Extent]]:
         last_use = {source: step for step, each in enumerate(passes) for source in each.reads}
         last_use.update(dict.fromkeys(lasting, len(passes)))
@@ -128,7 +132,6 @@ class Planner:
                 elif format == "bytes" and first >= 0 and hint(size[0]) <= _MAPPED_OUTPUT_BYTES and tensor in leaving:
                     format = "download"
                 requests.append(Request(format, size, first, last_use.get(tensor, first)))
-        taken = {slot for place in resident.values() for slot in place.slots}
         assigned, sizes = assign_slots(requests, taken, reuse=self.reuse_memory)
         slots = iter(assigned)
         stored = dict(resident)

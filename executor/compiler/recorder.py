@@ -25,6 +25,7 @@ from texelrt.compiler.plan import (
     Stored,
 )
 from texelrt.compiler.planner import Planner
+from texelrt.compiler.residents import Residents
 from texelrt.compiler.tuning_file import Chooser
 from texelrt.glsl.codegen.layout import Layout, quads
 from texelrt.glsl.errors import UnsupportedError
@@ -33,14 +34,12 @@ from texelrt.glsl.ir.expr import const
 from texelrt.glsl.ir.faults import guard_output
 from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, is_numeric
 from texelrt.glsl.ir.loops import checked_condition
-from texelrt.glsl.ir.sizes import Dim, hint
+from texelrt.glsl.ir.sizes import Dim, value_of
 from texelrt.glsl.ir.tensor import Tensor, apply, checked_shape, compute, constant, empty, placeholder
 from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace
 from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
 
-_LONGEST_VIEW_CHAIN = 4
-_SMALL_FEED = 64  # a loop uploads these on each trip, and keeps larger ones on the device
 _ODD_MIXER = 0x9E3779B1
 
 TraceTrip = Callable[[Answer], Segment]
@@ -72,14 +71,12 @@ class Recorder(Trace):
     planner: Planner
     openings: Openings
     runner: Runner | None
-    live_values: Callable[[], Sequence[Value]] = list
+    residents: Residents = field(default_factory=Residents)
     chooser: Chooser | None = None
     _cuts: int = 0
-    _trips: tuple[int, ...] = ()  # the trip that each enclosing loop is on
+    _trips: tuple[int, ...] = ()  # for each enclosing loop, the number of its cut and the trip that it is on
     _random_calls: int = 0
     _random_key: Tensor | None = None
-    _resident: dict[Tensor, Stored] = field(default_factory=dict)
-    _held_by_loops: dict[Tensor, Stored] = field(default_factory=dict)  # every trip finds these as they were
     _known: dict[tuple[Tensor, bool], Any] = field(default_factory=dict)
     _shape_arithmetic: ShapeArithmetic = field(default_factory=ShapeArithmetic)
 
@@ -156,7 +153,6 @@ class Recorder(Trace):
         assert isinstance(segment.question, Loop)
         bodies = segment.question.bodies
         answer = self._ask(segment, lambda answer: self._trace_trip(loop, bodies, body, state, answer))
-        self._random_calls += 1
         numbers = [Number((self.origin, "trips"), True, least=1, expected=count), *self._state_numbers(answer, state)]
         for at, (_, rank) in enumerate(answer.types[len(state) :]):
             numbers += [Number((self.origin, "scanned", at, axis)) for axis in range(rank)]
@@ -213,38 +209,50 @@ class Recorder(Trace):
             raise NeedsRunError(f"it needs {needed}")
         self._cuts += 1
         if isinstance(question, Loop):
-            return self._segment(asked, self._to_keep(with_feeds=True), question, host_values.has_no_texels, [])
+            return self._segment(asked, self._changes(with_feeds=True), question, host_values.has_no_texels, [])
         on_host = host_values.is_on_host if isinstance(question, HostCall) else self._shape_arithmetic.includes
-        return self._segment(asked, None if all(map(on_host, asked)) else self._to_keep(), question, on_host)
+        return self._segment(asked, None if all(map(on_host, asked)) else self._changes(), question, on_host)
 
     def _segment(
         self,
         values: Sequence[Any],
-        kept: Sequence[Tensor] | None,
+        changes: tuple[list[Tensor], list[Tensor]] | None,
         question: Read | HostCall | Loop | None,
         on_host: Callable[[Tensor], bool],
         downloaded: Sequence[Tensor] | None = None,
     ) -> Segment:
-        """Run the segment that gives `values`, planning it if need be. With `kept` None, a question takes no pass."""
-        origins = tuple(tensor.origin for tensor in kept or ())
+        """Run the segment that gives `values`, planning it if need be. Without `changes`, a question takes no pass."""
+        kept, dead = changes or ([], [])
+        uses_device = changes is not None or question is None
+        # An earlier trace knew other things of its sizes, and so may have come to this cut with other tensors.
+        handover: object = (
+            type(question),
+            question if isinstance(question, Read) else question and question.node,
+            tuple((tensor.origin, tensor.dtype, tensor.targets) for tensor in kept),
+            tuple(tensor.origin for tensor in dead),
+        )
         segment = self.openings.planned
-        if segment is None or (segment.carried_origins, type(segment.question)) != (origins, type(question)):
-            uses_device = kept is not None or question is None
-            segment = self._plan(values, kept or [], on_host, downloaded) if uses_device else Segment()
+        if segment is None or segment.handover != handover or not self._carries(segment, kept):
+            segment = self._plan(values, kept, on_host, downloaded) if uses_device else Segment()
             if not uses_device:
                 segment.results = [host_values.result_of(tensor) for tensor in values]
-            segment.question, segment.carried_origins = question, origins
+            segment.question, segment.handover = question, handover
             segment.feed_ranges = tuple(dict.fromkeys(self.feed_ranges))
             # It joins the plan before it runs, so that a fault in these feeds does not throw the planning away.
             self.openings.close(segment)
+        self.residents.drop(dead)
         if segment.carried is not None:
-            carried = zip(kept or (), segment.carried, strict=True)
-            self._resident = self._held_by_loops | {tensor: self._as_stored(tensor, place) for tensor, place in carried}
+            for tensor, place in zip(kept, segment.carried, strict=True):
+                self.residents.add(tensor, self._as_stored(tensor, place))
             self.checks.clear()
         self.feed_ranges.clear()
         if self.runner is not None:
             self.runner.execute(segment)
         return segment
+
+    def _carries(self, planned: Segment, kept: Sequence[Tensor]) -> bool:
+        sizes = [size for place in planned.carried or () for size in place.layout.shape]
+        return self.openings.planned_values(sizes) == [value_of(size) for tensor in kept for size in tensor.shape]
 
     def _as_stored(self, tensor: Tensor, place: Stored) -> Stored:
         """A segment from an earlier trace has its layouts in that trace's formulas."""
@@ -264,7 +272,8 @@ class Recorder(Trace):
         folded = [tensor for tensor in tensors_in(values) if tensor.constant and tensor.array is None]
         self.check_host_bytes(sum(tensor.size * tensor.dtype.itemsize for tensor in folded), "the constant outputs")
         rounded = outputs if downloaded is not None else list(map(_rounded, outputs))
-        segment = self.planner.plan(rounded, self.checks, kept, self._resident, downloaded)
+        resident = self.residents.read_by([*rounded, *kept, *[check.failed for check in self.checks]])
+        segment = self.planner.plan(rounded, self.checks, kept, resident, downloaded, self.residents.slots)
         stored = dict(zip(outputs, segment.results))
 
         def result(value: Any) -> Result:
@@ -275,28 +284,10 @@ class Recorder(Trace):
         segment.results = [result(value) for value in values]
         return segment
 
-    def _to_keep(self, with_feeds: bool = False) -> list[Tensor]:
-        """The live values, or for a view what it reads. Anything else that is needed later is computed again."""
-        live = tensors_in([self.live_values(), [values() for values in self.held]])
-        return [
-            tensor
-            for tensor in dict.fromkeys(map(self._behind_views, live))
-            if not (tensor.constant or tensor.from_sizes or tensor in self._held_by_loops)
-            and (
-                tensor.name is None
-                or (with_feeds and is_numeric(tensor.dtype) and (tensor.on_device or hint(tensor.size) > _SMALL_FEED))
-            )
-        ]
-
-    def _behind_views(self, tensor: Tensor) -> Tensor:
-        """Joins and long chains are stored, or the state of an unrolled loop would drag all its past along."""
-        source = tensor
-        for _ in range(_LONGEST_VIEW_CHAIN):
-            is_link = source.is_view and len(source.inputs) == 1 and source.inputs[0].targets == 1
-            if source in self._resident or source.always_stored or not is_link:
-                return source
-            source = source.inputs[0]
-        return tensor
+    def _changes(self, with_feeds: bool = False) -> tuple[list[Tensor], list[Tensor]]:
+        """A trip has its own `held`, so that it lets go of nothing that the next trip will read."""
+        self.residents.begin(len(self._trips), [values() for values in self.held])
+        return self.residents.changes(with_feeds=with_feeds)
 
     def _state_numbers(self, answer: Answer, first: Sequence[Tensor]) -> list[Number]:
         """A size that is as it was before the loop keeps its formula, and any other is free."""
@@ -308,7 +299,7 @@ class Recorder(Trace):
 
     def _trace_trip(self, loop: Loop, bodies: Branches, body: Body, first: Sequence[Tensor], answer: Answer) -> Segment:
         """Whatever it learns holds for that trip alone, so the trace is left as it was."""
-        before = self._cuts, self._trips, self._random_calls, self._resident, self._held_by_loops, dict(self._known)
+        before, known_before = (self._cuts, self._trips, self._random_calls, self.held), len(self._known)
         with self.openings.aside():
             numbers = [Number((self.origin, "trip"), True, least=0), *self._state_numbers(answer, first)]
             number, *sizes = self._open(bodies, answer, numbers)
@@ -317,7 +308,7 @@ class Recorder(Trace):
                 assert in_range
             shapes = enumerate(_shapes(answer.types, sizes))
             state = [_stand_in(f"{loop.names} state {at}", shape, dtype, True) for at, (dtype, shape) in shapes]
-            self._trips, self._held_by_loops = (*self._trips, number), self._resident
+            self._trips, self.held = (*self._trips, self._cuts, number), []
             trip = body(number, list(state))
             given = [*trip.state, *trip.scanned]
             if len(trip.state) != len(state) or not all(isinstance(each, Tensor) for each in given):
@@ -329,7 +320,10 @@ class Recorder(Trace):
             known = going if going is not None and going.constant and going not in given else None
             values = [going, list(trip.state), list(trip.scanned)]
             last = self._segment(values, None, None, lambda tensor: tensor is known, [going] if going else [])
-        self._cuts, self._trips, self._random_calls, self._resident, self._held_by_loops, self._known = before
+        self.residents.drop(self._changes()[1])
+        self._cuts, self._trips, self._random_calls, self.held = before
+        while len(self._known) > known_before:
+            self._known.popitem()
         return last
 
 
@@ -351,7 +345,7 @@ def _stacked(name: str, trips: int, item: Shape, dtype: DType) -> Tensor:
 
 def _rounded(output: Tensor) -> Tensor:
     """16-bit floats are computed in 32, and an output that stays on the device never meets the host's rounding."""
-    if output.dtype.name not in ("float16", "bfloat16") or output.constant or output.name is not None:
+    if output.dtype.name not in ("float16", "bfloat16") or host_values.is_on_host(output):
         return output
     result = apply(lambda value: converted(value, output.dtype), output)
     result.origin = output.origin

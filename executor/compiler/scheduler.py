@@ -20,6 +20,7 @@ from texelrt.glsl.ir.sizes import (
     hint,
     same,
     same_shape,
+    value_of,
 )
 from texelrt.glsl.ir.tensor import Read, Rows, Tensor, ancestors, axes_of
 from texelrt.glsl.target import Target
@@ -198,7 +199,7 @@ class _Scheduler:
 
     def pieces(self, tensor: Tensor) -> int:
         """An estimate, which the planner checks."""
-        size = hint(tensor.size)
+        size = value_of(tensor.size)
         if size <= self.piece_texels:
             return tensor.targets
         return max(tensor.targets, ceil_div(size if self.cautious else quads(size), self.piece_texels))

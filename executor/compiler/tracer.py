@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from texelrt.compiler.residents import Residents
 from texelrt.glsl.errors import LimitError, ModelError, TexelError, UnsupportedError, error_at, has_origin
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.glsl.ir.sizes import (
@@ -107,7 +108,8 @@ class Tracer:
     trace: Trace
     limits: Limits
     invalid: type[TexelError] = ModelError
-    _frames: list[_Frame] = field(default_factory=list)
+    residents: Residents = field(default_factory=Residents)  # it is told what the nodes still to be traced will read
+    _depth: int = 0
     _nodes_traced: int = 0
 
     def run(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
@@ -115,30 +117,33 @@ class Tracer:
         with self.trace.active():
             return self._walk(self.model.graph, _Frame(dict(feeds), None, {}, ""), outputs)
 
-    def live_values(self) -> list[Value]:
-        """What the nodes still to be traced will read."""
-        return [value for frame in self._frames for value in frame.values.values()]
-
     def _walk(self, graph: Graph, frame: _Frame, outputs: Sequence[str]) -> list[Value]:
-        if len(self._frames) > self.limits.depth:
+        if self._depth > self.limits.depth:
             raise LimitError(f"subgraphs and functions nest deeper than the limit of {self.limits.depth} (depth)")
         needed, last_reader = _last_readers(graph, outputs)
         values = frame.values = {name: value for name, value in frame.values.items() if name in last_reader}
         for name, array in graph.initializers.items():
             if name in last_reader and name not in values:
                 values[name] = self.constants.tensor(array, f"initializer {name!r}")
-        self._frames.append(frame)
-        outer_origin = self.trace.origin
+        self._depth += 1
+        outer_origin, residents, depth = self.trace.origin, self.residents, self._depth
+        for name, value in values.items():
+            residents.begin((depth, name), value)
         try:
             for position in needed:
                 node = graph.nodes[position]
-                results = zip(node.outputs, self._node(node, frame))
-                values.update((name, value) for name, value in results if name and name in last_reader)
+                for name, value in zip(node.outputs, self._node(node, frame)):
+                    if name and name in last_reader:
+                        values[name] = value
+                        residents.begin((depth, name), value)
                 for name in _names_read(node):
                     if last_reader[name] == position:
                         values.pop(name, None)
+                        residents.end((depth, name))
         finally:
-            self._frames.pop()
+            for name in values:
+                residents.end((depth, name))
+            self._depth -= 1
             self.trace.origin = outer_origin
         return [frame.lookup(name) for name in outputs]
 

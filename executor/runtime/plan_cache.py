@@ -7,27 +7,23 @@ from collections.abc import Callable, Iterable
 from texelrt.compiler.plan import Branches, Weight
 from texelrt.glsl.ir.tensor import Tensor, ancestors
 
-MOST_ENDS = 32  # ways through the plans: each continuation counts, and each body of a loop
+MOST_WAYS = 32  # through the plans; a way is all that one run used, however many cuts and loops that is
 
 
-def evict(plans: Branches, run: int) -> bool:
-    """Drop the ends that ran longest ago, and what leads only to them. What `run` used stays. Whether any went.
+def evict(plans: Branches) -> bool:
+    """Drop the segments that only the oldest ways use, and tell whether any went.
 
-    Several go at a time, since releasing looks at all that is left.
+    Several ways go at a time, since releasing looks at all that is left.
     """
     segments = list(plans.walk())
-    ends = sorted((segment for _, segment in segments if not segment.continuations), key=lambda end: end.last_run)
-    if len(ends) <= MOST_ENDS:
+    runs = sorted({segment.last_run for _, segment in segments})
+    if len(runs) <= MOST_WAYS:
         return False
-    dropped = {end for end in ends[: len(ends) - MOST_ENDS * 3 // 4] if end.last_run != run}
-    for _, segment in reversed(segments):
-        following = list(segment.continuations)
-        if segment in dropped or (following and dropped.issuperset(following) and segment.last_run != run):
-            dropped.add(segment)
+    oldest_kept = runs[-(MOST_WAYS * 3 // 4)]
     for branches, segment in segments:
-        if segment in dropped:
+        if segment.last_run < oldest_kept:
             branches.remove(segment)
-    return bool(dropped)
+    return True
 
 
 def lasting_weights(uploaded: Iterable[Weight], is_stored: Callable[[Tensor], bool]) -> list[Weight]:

@@ -40,7 +40,7 @@ class Replay:
     passes: int = 0
     has_started: bool = False  # so the device could be entered
     has_drawn: bool = False  # to an application's texture, which may be a feed too, so the run cannot be repeated
-    host_nodes: list[str] = field(default_factory=list)
+    host_nodes: dict[str, None] = field(default_factory=dict)
     _sizes: list[int] = field(default_factory=list)  # the numbers of every answer so far
 
     def again(self) -> Replay:
@@ -105,8 +105,7 @@ class Replay:
         except ValueError as error:
             raise error_at(call.node, InputError, str(error)) from error
         self.values.update({f"{call.names}[{number}]": array for number, array in enumerate(results)})
-        if call.node not in self.host_nodes:
-            self.host_nodes.append(call.node)
+        self.host_nodes[call.node] = None
         return Answer.of(results)
 
     def _loop(self, entry: Segment, loop: Loop, trace_trip: TraceTrip | None) -> Answer | None:

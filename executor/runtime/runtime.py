@@ -114,7 +114,7 @@ class Runtime:
             self.device.call(self._drop_plans, lambda plan: plan.last_run == self._runs)
             lacking = "memory" if isinstance(error, MemoryError) else "stack"
             raise LimitError(f"the host has not enough {lacking} to plan and run the model on these inputs") from error
-        self.last_passes, self.last_host_nodes = run.passes, run.host_nodes
+        self.last_passes, self.last_host_nodes = run.passes, list(run.host_nodes)
         return results
 
     def _replay(self, run: Replay, answer: Answer) -> list[Any] | None:
@@ -129,7 +129,7 @@ class Runtime:
             return self.device.call(run.outputs, self.compiler.compile(feeds, outputs, self._plans, run).segment)
         finally:
             self._warn_of_doubles()
-            if plan_cache.evict(self._plans, self._runs):
+            if plan_cache.evict(self._plans):
                 weights = plan_cache.lasting_weights(self.workspace.weights, self.compiler.constants.holds)
                 self.device.call(self.workspace.keep_only, self.segments(), weights)
 

@@ -36,10 +36,10 @@ class CrowdedError(LimitError):
 
 @dataclass(eq=False)
 class _Recorded:
-    """A segment's commands, and its formulas' values in its latest run."""
+    """A segment's commands, and its formulas' inputs and values in its latest run."""
 
     commands: Commands
-    sizes: Sequence[int]
+    inputs: object
     values: Sequence[int]
 
 
@@ -53,6 +53,7 @@ class Workspace:
         self._flats: dict[int, tuple[Stored, Flat]] = {}  # by identity, since a layout is slow to hash
         self._programs: dict[Program, CompiledProgram] = {}
         self._blocks: dict[Slot | Weight, Block] = {}
+        self._block_bytes = 0
         self._recorded: dict[Segment, _Recorded] = {}
         self._scratch_bytes: dict[Segment, int] = {}
         self._positions: Mapping[int, int] = {}  # this and the next are of the segment that ran last
@@ -61,7 +62,7 @@ class Workspace:
     @property
     def device_bytes(self) -> int:
         scratch = sum(self._scratch_bytes.values())
-        return sum(block.bytes for block in self._blocks.values()) + self.pool.bytes + scratch
+        return self._block_bytes + self.pool.bytes + scratch
 
     @property
     def weights(self) -> list[Weight]:
@@ -88,13 +89,14 @@ class Workspace:
 
     def execute(self, segment: Segment, values: Mapping[str, Any], sizes: Sequence[int]) -> None:
         """Upload, run, and raise any fault. `values` has the feeds and what the host has computed."""
-        recorded = self._recorded.get(segment)
-        if recorded is None or (segment.formulas is not None and recorded.sizes != sizes):
+        recorded, formulas = self._recorded.get(segment), segment.formulas
+        inputs = None if formulas is None else formulas.inputs(sizes)
+        if recorded is None or recorded.inputs != inputs:
             self.provide(segment, sizes)
             recorded = self._recorded.get(segment) or self._record(segment)
-            recorded.sizes, recorded.values = list(sizes), self._values
-        elif segment.formulas is not None:
-            self._positions, self._values = segment.formulas.positions, recorded.values
+            recorded.inputs, recorded.values = inputs, self._values
+        elif formulas is not None:
+            self._positions, self._values = formulas.positions, recorded.values
         for name, lo, hi, origin, message in segment.feed_ranges:
             lowest, highest = int(values[name].min()), int(values[name].max())
             if lowest < self.value(lo) or highest > self.value(hi):
@@ -192,7 +194,15 @@ class Workspace:
         """The block goes last, so that whenever Ctrl-C strikes, nothing is left that refers to a deleted one."""
         self._flats.clear()
         self._forget(self._recorded if still_bound else ())
-        self._blocks.pop(place).release()
+        block, size = self._blocks[place], self._blocks[place].bytes
+        del self._blocks[place]
+        self._block_bytes -= size
+        block.release()
+
+    def _hold(self, place: Slot | Weight, block: Block) -> None:
+        size = block.bytes
+        self._blocks[place] = block
+        self._block_bytes += size
 
     def _lacks_room(self, segment: Segment) -> bool:
         value, blocks = self.value, self._blocks
@@ -253,7 +263,7 @@ class Workspace:
         except BaseException:
             commands.release()
             raise
-        recorded = self._recorded[segment] = _Recorded(commands, (), ())
+        recorded = self._recorded[segment] = _Recorded(commands, None, ())
         return recorded
 
     def _find(self, places: Iterable[Slot | Weight]) -> list[Block]:
@@ -277,7 +287,7 @@ class Workspace:
             if isinstance(place, Slot):
                 if place in self._blocks:
                     self._discard(place, still_bound=True)
-                self._blocks[place] = self.device.allocate(format, size)
+                self._hold(place, self.device.allocate(format, size))
         weights = [place for place in wanted if isinstance(place, Weight)]
         wholes = [list(pieces) for _, pieces in groupby(weights, lambda weight: (weight.tensor, weight.layout))]
         with closing(packed_weights([pieces[0] for pieces in wholes], self.limits.host_bytes)) as packed:
@@ -293,4 +303,4 @@ class Workspace:
         except BaseException:
             block.release()
             raise
-        self._blocks[weight] = block
+        self._hold(weight, block)

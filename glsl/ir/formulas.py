@@ -6,6 +6,7 @@ The text that is compiled holds numbers and operators, and nothing from a model.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from texelrt.glsl.ir.polynomials import Atom
@@ -17,6 +18,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.symbols: set[int] = set()
         self._names: dict[Atom, str] = {}
         self._functions: dict[str, Any] = {}
 
@@ -31,6 +33,7 @@ class _Writer:
 
     def _atom(self, atom: Atom) -> str:
         if atom.op == "symbol":
+            self.symbols.add(atom.args[0])
             return f"sizes[{atom.args[0]:d}]"
         if atom.op == "fixed":
             return f"({atom.value:d})"
@@ -53,13 +56,17 @@ class _Writer:
 
 
 class Formulas:
-    """The distinct formulas among `sizes`. `evaluate(a run's sizes)` gives their values, by `positions`."""
+    """The distinct formulas among `sizes`. `evaluate(a run's sizes)` gives their values, by `positions`.
+
+    `inputs(a run's sizes)` gives the few that they depend on.
+    """
 
     def __init__(self, sizes: Iterable[int]) -> None:
         dims = dict.fromkeys(size for size in sizes if type(size) is Dim)
         self.positions: dict[int, int] = {dim: position for position, dim in enumerate(dims)}
         writer = _Writer()
         self.evaluate: Callable[[Sequence[int]], list[int]] = writer.function(f"[{', '.join(map(writer.size, dims))}]")
+        self.inputs: Callable[[Sequence[int]], object] = itemgetter(*writer.symbols) if writer.symbols else lambda _: ()
 
 
 def checker(guards: Sequence[Guard]) -> Callable[[Sequence[int]], bool]:

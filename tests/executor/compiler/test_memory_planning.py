@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from planning_tools import dry_session, model_of
 
 import texelrt
-from texelrt.compiler.memory import Request, assign_slots, enclosing
+from texelrt.compiler.memory import Request, TakenSlots, assign_slots, enclosing
 from texelrt.compiler.plan import Slot
 from texelrt.models import resnet
 from texelrt.runtime import workspace as workspace
@@ -24,7 +24,10 @@ LIVES = st.lists(st.tuples(st.integers(-1, 20), st.integers(0, 8), FORMATS, SIZE
 @given(LIVES, st.sets(st.builds(Slot, FORMATS, st.integers(0, 5))), st.booleans())
 def test_live_tensors_never_share_a_slot(lives, taken, reuse):
     requests = [Request(format, size, first, first + span) for first, span, format, size in lives]
-    slots, sizes = assign_slots(requests, taken, reuse=reuse)
+    held, returned = TakenSlots(), {Slot("f32", 1), Slot("i32", 4), Slot("f32", 7)} - taken
+    held.take(sorted(taken | returned, reverse=reuse))
+    held.give_back(sorted(returned))
+    slots, sizes = assign_slots(requests, held, reuse=reuse)
     for request, slot in zip(requests, slots, strict=True):
         assert slot not in taken and slot.format == request.format
         assert enclosing(sizes[slot], request.size) == sizes[slot]

@@ -12,7 +12,6 @@ from onnx.helper import make_node
 
 import texelrt
 from texelrt import DeviceTensor, InferenceSession, InputError, LimitError, OrtValue, UnsupportedError
-from texelrt.runtime import pool
 
 DOUBLE = parse("(float[N] x) => (float[N] y) { y = Add(x, x) }")
 SAME = parse("(x) => (y) { y = Identity(x) }")
@@ -62,7 +61,7 @@ def test_recurrent_state_allocates_nothing_once_warm(backend, monkeypatch):
         for step in range(30):
             if step == 3:
                 warm = session.stats()
-                monkeypatch.setattr(pool, "allocate", lambda *_: pytest.fail("it allocated"))
+                monkeypatch.setattr(session._device, "allocate", lambda *_: pytest.fail("it allocated"))
             (state,) = session.run(None, {"x": state}, keep_on_device=True)
         assert session.stats() == warm
         assert np.asarray(state).tolist() == [2.0**30] * 50
