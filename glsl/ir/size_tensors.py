@@ -13,12 +13,13 @@ from numpy.typing import DTypeLike
 from texelrt.glsl.ir import algebra, index
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, const, postorder
-from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, Kind, Shape, kind_of
+from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, DType, Kind, Shape, is_float, kind_of
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.sizes import Dim, at_most, greatest, is_free, least, same, value_of
 
 MOST_ELEMENTS = 64
 _EXACT_FLOATS = 2**24
+_LONGEST_FORMULA = 100  # float operations, or tensors in a chain; the device computes anything longer
 _TYPES = {BOOL: np.bool_, FLOAT: np.float32, ULONG: np.uint64}
 _ON_SIZES: Mapping[str, Callable[..., int]] = {
     "add": operator.add,
@@ -46,6 +47,7 @@ class _Real(NamedTuple):
 
     function: Callable[..., Any]  # of the values of `sizes`
     sizes: tuple[int, ...]
+    steps: int = 0
 
 
 def of_sizes(values: Sequence[int], shape: Shape, dtype: DTypeLike) -> tensors.Tensor:
@@ -85,14 +87,14 @@ def elements(tensor: tensors.Tensor) -> list[Any]:
 
 
 def _pinned(value: Any) -> Any:
-    function, sizes = _as_real(value)
-    return function(*map(int, sizes))
+    real = _as_real(value)
+    return real.function(*map(int, real.sizes))
 
 
 def _as_real(value: Any) -> _Real:
     if isinstance(value, _Ratio):
-        return _Real(lambda size: np.float32(size / value.over), (value.size,))
-    return value if isinstance(value, _Real) else _Real(lambda: np.float32(value), ())
+        return _Real(lambda size: size / value.over, (value.size,))
+    return value if isinstance(value, _Real) else _Real(lambda: value, ())
 
 
 def _as_ratio(value: Any) -> _Ratio | None:
@@ -102,15 +104,28 @@ def _as_ratio(value: Any) -> _Ratio | None:
     return ratio if ratio and ratio.over <= 256 and abs(ratio.size) <= 4096 else None
 
 
-def _combined(function: Callable[..., Any], operands: Sequence[Any]) -> _Real:
+def _combined(function: Callable[..., Any], operands: Sequence[Any], floats: type) -> _Real:
+    """`function` of the operands, each rounded to `floats`."""
     parts = [_as_real(each) for each in operands]
+    steps = 1 + sum(part.steps for part in parts)
+    if steps > _LONGEST_FORMULA:
+        raise NoFormulaError
 
     def apply(*values: int) -> Any:
         given = iter(values)
         with np.errstate(all="ignore"):
-            return function(*[part.function(*[next(given) for _ in part.sizes]) for part in parts])
+            result = function(*[floats(part.function(*[next(given) for _ in part.sizes])) for part in parts])
+            return floats(result) if is_float(result.dtype) else result
 
-    return _Real(apply, tuple(size for part in parts for size in part.sizes))
+    return _Real(apply, tuple(size for part in parts for size in part.sizes), steps)
+
+
+def _stored(value: Any, dtype: DType, floats: type) -> Any:
+    """A float, as a tensor of that type holds it."""
+    if dtype == floats or (isinstance(value, _Ratio) and dtype.itemsize >= 4):
+        return value
+    real = _combined(lambda number: number.astype(dtype), [value], floats)
+    return real if real.sizes else real.function()
 
 
 def _whole(real: _Real) -> int:
@@ -128,7 +143,7 @@ class _Interpreter:
     """Evaluates one element at a time. An integer is an int or a `Dim`, and a float a number, `_Ratio` or `_Real`."""
 
     def __init__(self, may_guard: bool) -> None:
-        self._may_guard = may_guard
+        self._may_guard, self._depth = may_guard, 0
         self._known: dict[tuple[tensors.Tensor, tuple[int, ...]], Any] = {}
 
     def elements(self, tensor: tensors.Tensor) -> list[Any]:
@@ -147,12 +162,16 @@ class _Interpreter:
             if tensor.sizes is not None:
                 return tensor.sizes[np.ravel_multi_index(at, tensor.shape) if at else 0]
             return tensor.numpy()[at].item()
-        if tensor.body is None:
+        if tensor.body is None or self._depth > _LONGEST_FORMULA:
             raise NoFormulaError
         if (tensor, indices) not in self._known:
             wide = any(each.dtype == np.float64 for each in (tensor, *tensor.inputs))
             variables = dict(zip(tensors.axes_of(tensor.shape), indices))
-            self._known[tensor, indices] = self._value(tensor.body, variables, np.float64 if wide else np.float32)
+            floats = np.float64 if wide else np.float32
+            self._depth += 1
+            value = self._value(tensor.body, variables, floats)
+            self._depth -= 1
+            self._known[tensor, indices] = _stored(value, tensor.dtype, floats) if is_float(tensor.dtype) else value
         return self._known[tensor, indices]
 
     def _value(self, root: Expr, variables: Mapping[Expr, int], floats: type) -> Any:
@@ -192,9 +211,7 @@ class _Interpreter:
             size = _whole(value)
         elif type(value) is Dim and kind is FLOAT:
             self._allow_guard()
-            if floats is np.float64:
-                return _Real(np.float64, (value,))
-            return _Ratio(value) if -_EXACT_FLOATS <= value <= _EXACT_FLOATS else _Real(np.float32, (value,))
+            return _Ratio(value) if -_EXACT_FLOATS <= value <= _EXACT_FLOATS else _Real(floats, (value,))
         else:
             size = value
         return self._fitted(size, kind, floats)
@@ -215,7 +232,7 @@ class _Interpreter:
     def _call(self, name: str, kind: Kind, args: list[Any], floats: type) -> Any:
         """`kind` is that of the arguments."""
         if any(isinstance(arg, _Ratio | _Real) for arg in args):
-            return self._on_floats(name, args)
+            return self._on_floats(name, args, floats)
         if is_free(*args):
             result = self._on_sizes(name, args)
             if result is not None:
@@ -248,13 +265,13 @@ class _Interpreter:
             return quotient if name.endswith("div") else a - quotient * b
         return None
 
-    def _on_floats(self, name: str, args: list[Any]) -> Any:
+    def _on_floats(self, name: str, args: list[Any], floats: type) -> Any:
         """Formulas stay plain while float arithmetic is exact, as in floor(height * 0.5)."""
         ratios = [ratio for arg in args if (ratio := _as_ratio(arg)) is not None]
         exact = _exactly(name, *ratios) if len(ratios) == len(args) else None
         if exact is not None and -_EXACT_FLOATS <= exact.size <= _EXACT_FLOATS:
             return exact if type(exact.size) is Dim else np.float32(exact.size / exact.over)
-        real = _combined(PRIMITIVES[name].numpy, args)
+        real = _combined(PRIMITIVES[name].numpy, args, floats)
         gives = PRIMITIVES[name].gives
         return real if gives in (None, FLOAT) else bool(_whole(real)) if gives is BOOL else _whole(real)
 
