@@ -1,4 +1,4 @@
-"""onnxruntime's weights of a few bits, with a scale for each block. Constant ones are expanded once, on the host."""
+"""onnxruntime's weights of a few bits, with a scale for each block. Constant ones stay packed on the device."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from texelrt.glsl.ir import faults, views
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import INDEX, is_float
+from texelrt.glsl.ir.packed import packed
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.kernels import linalg
@@ -26,6 +27,24 @@ _NF4 = [
     *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0.0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 ]
+
+
+def _by_column(scales: Tensor) -> Tensor:
+    """[blocks, N], in the one layout that products and an embedding tied to them all read."""
+    result = views.transpose(scales, (1, 0))
+    if result.constant:
+        result.stored_axis = 1
+    return result
+
+
+def _as_products_have_it(scales: Tensor) -> Tensor:
+    """The same matrix."""
+    if not scales.constant or scales.rank != 2:
+        return scales
+    stored = _by_column(scales)
+    result = compute(scales.shape, scales.dtype, lambda row, block: stored[block, row])
+    result.is_packed = True
+    return result
 
 
 def _prepacked(attributes: Mapping[str, Any]) -> str | None:
@@ -54,20 +73,20 @@ def matmul_nbits(
     if b.size == 0:  # a projection that the model leaves out
         y = views.full((*a.shape[:-1], N), 0.0, a.dtype)
     else:
-        codes = regroup_bits(views.reshape(b, (N, blocks * block_size * bits // 8)), 8, bits, K)
-        scales = views.reshape(scales, (N, blocks))
+        codes = regroup_bits(packed(views.reshape(b, (N, blocks * block_size * bits // 8)), 1), 8, bits, K)
+        scales = _by_column(views.reshape(scales, (N, blocks)))
         if zeros is None:
-            zeros = views.full(scales.shape, 2 ** (bits - 1), b.dtype)
+            zeros = views.full((N, blocks), 2 ** (bits - 1), b.dtype)
         elif not is_float(zeros.dtype):
-            zeros = regroup_bits(views.reshape(zeros, (N, ceil_div(blocks * bits, 8))), 8, bits, blocks)
-        offsets = views.reshape(zeros, scales.shape)
+            zeros = regroup_bits(packed(views.reshape(zeros, (N, ceil_div(blocks * bits, 8))), 1), 8, bits, blocks)
+        offsets = views.reshape(zeros, (N, blocks))
         if block_of_row is not None:
             require(block_of_row.size >= K, f"g_idx has {block_of_row.size} entries for {K} rows")
             faults.check_range(block_of_row, 0, blocks - 1, f"g_idx names a block outside 0 to {blocks - 1}")
 
         def weight(k: Expr, n: Expr) -> Expr:
             block = k // block_size if block_of_row is None else block_of_row[k]
-            return (codes[n, k] - offsets[n, block]) * scales[n, block]
+            return (codes[n, k] - offsets[n, block]) * scales[block, n]
 
         y = linalg.matmul(a, compute((K, N), a.dtype, weight))
     return y if bias is None else y + views.reshape(bias, (N,))
@@ -115,17 +134,18 @@ def gather_block_quantized(
     axis, middle = axis_of(quantize_axis, data.rank), 0
     if data.dtype == "uint8":
         require(bits in (2, 4, 8), f"bits must be 2, 4 or 8, not {bits}")
-        data, middle = regroup_bits(data, 8, bits, data.shape[-1] * 8 // bits), 2 ** (bits - 1)
+        data, middle = regroup_bits(packed(data, 1), 8, bits, data.shape[-1] * 8 // bits), 2 ** (bits - 1)
         if zeros is not None:
             expected = (*scales.shape[:-1], ceil_div(scales.shape[-1] * bits, 8))
             zeros = regroup_bits(views.reshape(zeros, expected), 8, bits, scales.shape[-1])
+    data = packed(data, 1)
     length = block_size or data.shape[axis]
     blocks = views.replace(data.shape, axis, ceil_div(data.shape[axis], length))
     table = apply(
         lambda code, offset, scale: (code - offset) * scale,
         data,
         middle if zeros is None else spread(zeros, data, axis, length),
-        spread(views.expand(scales, blocks), data, axis, length),
+        spread(_as_products_have_it(views.expand(scales, blocks)), data, axis, length),
         dtype=scales.dtype,
     )
     return gather(table, indices, axis=gather_axis)

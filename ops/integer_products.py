@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.packed import packed
 from texelrt.glsl.ir.reduce import reduce
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply
@@ -33,7 +34,7 @@ def centred(x: Tensor, zero: Tensor | None, dtype: DTypeLike) -> Tensor:
 def matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -> Tensor:
     """(a - a_zero) @ (b - b_zero), as int32."""
     longest = _exact_terms(a, a_zero, b, b_zero)
-    a, b = _operand(a, a_zero, longest), _operand(b, b_zero, longest)
+    a, b = _operand(a, a_zero, longest), _operand(packed(b, 0), b_zero, longest)
     fits = a.rank and b.rank and a.shape[-1] == b.shape[-min(2, b.rank)]
     if not longest or not fits or a.shape[-1] <= longest:
         return _as_integers(linalg.matmul(a, b, exact=True))

@@ -8,6 +8,7 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import DType, integer_range, is_float
+from texelrt.glsl.ir.packed import packed
 from texelrt.glsl.ir.reduce import Combine, reduce
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
@@ -75,7 +76,7 @@ def dequantize_linear(
 ) -> Tensor:
     return apply(
         lambda value, offset, factor: (value if zero is None else value - offset) * factor,
-        x,
+        packed(x, 0),
         0 if zero is None else spread(zero, x, axis, block_size),
         spread(scale, x, axis, block_size),
         dtype=element_type(output_dtype) if output_dtype else scale.dtype,

@@ -135,7 +135,8 @@ class IOBinding:
             raise InputError("no output is bound")
         places = [each if isinstance(each, str) else each.device_name() for each in self._outputs.values()]
         feed = unwrapped(self._inputs, session)
-        values = session.run(list(self._outputs), feed, run_options, keep_on_device=set(places) != {"cpu"})
+        kept = [name for name, place in zip(self._outputs, places) if place != "cpu"]
+        values = session.run(list(self._outputs), feed, run_options, keep_on_device=kept)
         results = []
         for (name, bound), place, value in zip(self._outputs.items(), places, values):
             result = wrapped(name, value, place)

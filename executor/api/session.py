@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -91,6 +91,7 @@ class InferenceSession:
         self._feeds = FeedChecker(self._model.graph)
         self._tiler = Tiler()
         self._output_names = tuple(info.name for info in self._model.graph.outputs)
+        self._known_outputs = frozenset(self._output_names)
         target = self._target(self._device.targets[_choose_backend(backend, self._device)], precision)
         self._backend = target.backend
         chooser = stored_chooser(self._device.info.name, target)
@@ -116,9 +117,9 @@ class InferenceSession:
         run_options: RunOptions | None = None,
         *,
         into: Mapping[str, Surface | TextureView | Cutout] | None = None,
-        keep_on_device: bool = False,
+        keep_on_device: bool | Collection[str] = False,
     ) -> list[Any]:
-        """The outputs named, or all of them, as arrays, or as device tensors with `keep_on_device`.
+        """The outputs named, or all of them, as arrays. `keep_on_device` makes all, or those it names, device tensors.
 
         An output that `into` names is written to that texture or framebuffer, which takes its place in the list.
         """
@@ -127,6 +128,9 @@ class InferenceSession:
         if into is None and not keep_on_device:
             return self._open_runtime().run(feeds, names, run_options)
         destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
+        if isinstance(keep_on_device, Iterable):
+            kept = set(self._checked_names(keep_on_device))
+            destinations = {name: "device" if name in kept else "host" for name in names}
         destinations |= self._checked_targets(into)
         results = self._open_runtime().run(feeds, tuple(destinations), run_options, destinations)
         found = {**dict(zip(destinations, results)), **(into or {})}
@@ -246,13 +250,14 @@ class InferenceSession:
             raise InputError("the session is closed")
         return self._runtime
 
-    def _checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
+    def _checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
         if isinstance(names, str):
             raise InputError(f"output names go in a list: [{names!r}]")
+        names = tuple(names)
         for name in names:
-            if name not in self._output_names:
+            if not isinstance(name, str) or name not in self._known_outputs:
                 raise InputError(f"the model has no output {name!r}; its outputs are {list(self._output_names)}")
-        return tuple(names)
+        return names
 
     def _checked_targets(self, into: Mapping[str, object] | None) -> dict[str, TextureView | Cutout]:
         if into is not None and not isinstance(into, Mapping):

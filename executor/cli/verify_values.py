@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class ProbedSession(InferenceSession):
     def graph(self) -> Graph:
         return self._model.graph
 
-    def _checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
+    def _checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(names)
 
 

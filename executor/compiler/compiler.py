@@ -6,10 +6,11 @@ import gc
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from texelrt.compiler.caches import Caches
 from texelrt.compiler.openings import Openings
 from texelrt.compiler.plan import Branches, Segment
 from texelrt.compiler.planner import Planner
-from texelrt.compiler.recorder import Recorder, Runner
+from texelrt.compiler.recorder import Recorder, Runner, rounded
 from texelrt.compiler.tracer import Constants, Tracer
 from texelrt.compiler.tuning_file import Chooser
 from texelrt.compiler.variation import Variation
@@ -44,21 +45,22 @@ class Compiler:
         plans: Branches | None = None,
         runner: Runner | None = None,
         *,
+        kept: frozenset[str] = frozenset(),
         all_on_device: bool = False,
     ) -> Compiled:
         """Only the shapes and types of `feeds` matter. `outputs` may name any values of the graph.
 
         `plans` gains the segments that it lacks, and `runner` runs each segment in turn. Without a runner loops unroll,
-        and a model that needs a run-time value on the host raises `NeedsRunError`. `all_on_device` stores even the
-        outputs that the host has anyway.
+        and a model that needs a run-time value on the host raises `NeedsRunError`. The outputs in `kept` will
+        stay on the device. `all_on_device` stores even those that the host has anyway.
         """
         # Planning makes many objects and few cycles, and a full collection in the middle can double its time.
         collects, recorder = gc.isenabled(), self._recorder(runner)
         try:
             gc.disable()
-            values = self._trace(recorder, Branches() if plans is None else plans, feeds, outputs)
+            values = self._trace(recorder, Branches() if plans is None else plans, feeds, outputs, kept)
             with recorder.active():
-                return Compiled(recorder.finish(values, all_on_device), values)
+                return Compiled(recorder.finish(values, [name in kept for name in outputs], all_on_device), values)
         finally:
             if collects:
                 gc.enable()
@@ -66,7 +68,7 @@ class Compiler:
 
     def trace(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
         """The first half of `compile`, for what needs the graph's tensors and no plan."""
-        return self._trace(self._recorder(None), Branches(), feeds, outputs)
+        return self._trace(self._recorder(None), Branches(), feeds, outputs, frozenset())
 
     def _recorder(self, runner: Runner | None) -> Recorder:
         sizes = FreeSizes(current_origin)
@@ -78,17 +80,23 @@ class Compiler:
             sizes=sizes,
             planner=self.planner,
             openings=Openings(sizes, self.variation, learns=runner is not None),
+            caches=Caches(self.target, rounded),
             runner=runner,
             chooser=self.chooser,
         )
 
     def _trace(
-        self, recorder: Recorder, plans: Branches, feeds: Mapping[str, Any], outputs: Sequence[str]
+        self,
+        recorder: Recorder,
+        plans: Branches,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str],
+        kept: frozenset[str],
     ) -> list[Value]:
         invalid = ModelError if self._is_static else InputError
         tracer = Tracer(self.model, self.constants, recorder, self.limits, invalid, recorder.residents)
         with recorder.active():
-            return tracer.run(recorder.start(plans, feeds, tuple(outputs)), outputs)
+            return tracer.run(recorder.start(plans, feeds, tuple(outputs), kept), outputs)
 
     @property
     def _is_static(self) -> bool:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from texelrt.compiler.plan import Answer
+from texelrt.glsl.target import Backend
 
 _ITEM_SEPARATOR = "\0"
+
+
+class Placement(NamedTuple):
+    """How a feed lies on the device."""
+
+    backend: Backend | None = None  # the path whose passes can read its one block where it is, if any can
+    axis: int | None = None  # a cache's growing axis, which is outermost in memory
+    width_bits: int = 0  # of a cache's texture
 
 
 def item_name(sequence: str, number: int) -> str:
@@ -18,8 +27,9 @@ def input_behind(name: str) -> str:
     return name.partition(_ITEM_SEPARATOR)[0]
 
 
-def is_on_device(value: Any) -> bool:
-    return getattr(value, "on_device", False)
+def placement_of(value: Any) -> Placement | None:
+    """None for one on the host."""
+    return getattr(value, "placement", None)
 
 
 def tensor_feeds(feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,13 +43,15 @@ def tensor_feeds(feeds: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def answer_of_feeds(feeds: Mapping[str, Any], tensors: Mapping[str, Any], outputs: Sequence[str]) -> Answer:
-    """It chooses a plan's first segment. `tensors` are as `tensor_feeds` gives them."""
-    key: list[Any] = [outputs]
+def answer_of_feeds(
+    feeds: Mapping[str, Any], tensors: Mapping[str, Any], outputs: Sequence[str], kept: frozenset[str]
+) -> Answer:
+    """It chooses a plan's first segment. `tensors` are as `tensor_feeds` gives them, and `kept` stay on the device."""
+    key: list[Any] = [outputs, kept]
     numbers: list[int] = []
     for name, value in tensors.items():
         shape = value.shape
-        key += name, value.dtype, len(shape), getattr(value, "on_device", False)
+        key += name, value.dtype, len(shape), getattr(value, "placement", None)
         numbers += shape
     key += [(name, value is None) for name, value in feeds.items() if name not in tensors]
     return Answer(tuple(key), tuple(numbers))

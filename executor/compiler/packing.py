@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from texelrt.compiler.halves import Halves
 from texelrt.compiler.reordering import axis_at_destination
 from texelrt.compiler.scheduler import Group, copy_of
@@ -205,7 +207,13 @@ class Packing:
                 if read.tensor not in axes:
                     axes[read.tensor] = None if counter is None else _axis_along(read, counter), False
         return {
-            tensor: Layout.of(tensor.shape, tensor.dtype, axis, self.target, half=half)
+            tensor: Layout.of(
+                tensor.shape,
+                tensor.dtype,
+                axis if tensor.stored_axis is None else tensor.stored_axis,
+                self.target,
+                half=half or tensor.dtype == np.float16,
+            )
             for tensor, (axis, half) in axes.items()
             if tensor.constant
         }

@@ -6,8 +6,8 @@ answer chooses among its continuations. The feeds' shapes are the answer that ch
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from math import log
 from typing import Any, NamedTuple
 
@@ -23,12 +23,17 @@ from texelrt.glsl.ir.sizes import (
 )
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import FeedRange, HostFunction, Message
-from texelrt.glsl.target import Backend
+from texelrt.glsl.target import Backend, Target
 
 RANDOM_KEY = "\0random key"  # the name of a feed that the runtime supplies
+_GROWING_WIDTH_BITS = 9
 
 Extent = tuple[int, int]
 """A texture's width and height, or a buffer's bytes and 1."""
+
+
+def extended_name(feed: str) -> str:
+    return f"{feed}\0extended"
 
 
 def block_of(layout: Layout, piece: int, backend: Backend) -> tuple[str, Extent]:
@@ -36,6 +41,15 @@ def block_of(layout: Layout, piece: int, backend: Backend) -> tuple[str, Extent]
     if backend == "compute":
         return "bytes", (layout.pieces[piece] * layout.texel_bytes, 1)
     return layout.format, layout.texture_size(piece)
+
+
+def growing_layout(rows: Shape, dtype: DType, target: Target) -> Layout | None:
+    """Of a cache's rows. Its textures have one width at every length. None if it does not fit one block."""
+    layout = Layout.of(rows, dtype, 1, target)
+    if target.backend == "compute":
+        return layout if len(layout.pieces) == 1 else None
+    bits = min(_GROWING_WIDTH_BITS, target.texture_size.bit_length() - 1)
+    return replace(layout, width_bits=bits) if layout.texels <= target.texture_size << bits else None
 
 
 def block_bytes(format: str, size: Extent) -> int:
@@ -49,6 +63,12 @@ class Slot(NamedTuple):
     number: int
 
 
+class Bound(NamedTuple):
+    """The block of a device tensor, which differs from run to run: a feed's, or that of a cache that is extended."""
+
+    name: str
+
+
 class Weight(NamedTuple):
     """A piece of a constant, uploaded once."""
 
@@ -57,12 +77,16 @@ class Weight(NamedTuple):
     piece: int
 
 
+def slots_among(places: Iterable[Slot | Bound | Weight]) -> list[Slot]:
+    return [place for place in places if isinstance(place, Slot)]
+
+
 class Stored(NamedTuple):
     """A tensor on the device."""
 
     layout: Layout
     dtype: DType
-    slots: tuple[Slot, ...]  # one for each piece
+    slots: tuple[Slot | Bound, ...]  # one for each piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +101,13 @@ class Step:
 
     program: Program
     numbers: tuple[int, ...]  # the values of `uniform ivec4 numbers[]`
-    inputs: tuple[Slot | Weight, ...]
-    outputs: tuple[Slot, ...]
+    inputs: tuple[Slot | Bound | Weight, ...]
+    outputs: tuple[Slot | Bound, ...]
     size: Extent  # the viewport, or the work groups
     parts: int | None  # it is submitted in this many runs of rows, or of work groups
     kernel: Kernel
     nodes: tuple[str, ...]
+    first_row: int = 0  # of the viewport
 
 
 class Fault(NamedTuple):
@@ -94,7 +119,7 @@ class Fault(NamedTuple):
 
 
 class HostValue(NamedTuple):
-    """A result that is a feed, or was computed on the host."""
+    """A result that is a feed or an extended cache, or was computed on the host."""
 
     name: str
 
@@ -107,7 +132,15 @@ class FromSizes(NamedTuple):
     elements: tuple[int, ...]
 
 
-Result = Stored | HostValue | FromSizes | Tensor | list[Any] | None
+class NewCache(NamedTuple):
+    """An output that starts a cache: its rows, which are to be copied to a block with room to spare."""
+
+    rows: Stored
+    shape: Shape
+    axis: int
+
+
+Result = Stored | NewCache | HostValue | FromSizes | Tensor | list[Any] | None
 """Where to find a value after a segment: a `Tensor` is one that the host evaluates, and a list is a sequence."""
 
 
@@ -177,6 +210,8 @@ class Loop:
 @dataclass(eq=False)
 class Segment:
     uploads: dict[str, Stored] = field(default_factory=dict)
+    extensions: dict[str, int] = field(default_factory=dict)  # the new length of each cache that it writes rows to
+    bound: tuple[str, ...] = ()  # the names of its steps' `Bound` places
     feed_ranges: tuple[FeedRange, ...] = ()
     steps: tuple[Step, ...] = ()
     slots: dict[Slot, Extent] = field(default_factory=dict)  # the least size of each that it writes
@@ -201,9 +236,14 @@ class Segment:
         self.formulas = formulas if formulas.positions else None
 
     def _sizes(self) -> Iterator[int]:
-        yield self.texels_written
+        yield from (self.texels_written, *self.extensions.values())
         for step in self.steps:
-            yield from (*step.numbers, *step.size, *(x for x in (step.parts, step.kernel.repeats) if x is not None))
+            yield from (
+                *step.numbers,
+                *step.size,
+                step.first_row,
+                *(x for x in (step.parts, step.kernel.repeats) if x is not None),
+            )
         for extent in self.slots.values():
             yield from extent
         for each in self.feed_ranges:
@@ -219,6 +259,9 @@ class Segment:
                 pending += result
             elif isinstance(result, Stored):
                 yield from (*result.layout.shape, result.layout.piece_texels)
+            elif isinstance(result, NewCache):
+                yield from result.shape
+                pending.append(result.rows)
             elif isinstance(result, FromSizes):
                 yield from (*result.shape, *result.elements)
 

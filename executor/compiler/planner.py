@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from texelrt.compiler.halves import Halves, choose_halves
 from texelrt.compiler.memory import Request, TakenSlots, assign_slots
 from texelrt.compiler.packing import Packing, Pass
-from texelrt.compiler.plan import Extent, Fault, Program, Segment, Slot, Step, Stored, Weight, block_of
+from texelrt.compiler.plan import (
+    Bound,
+    Extent,
+    Fault,
+    Program,
+    Segment,
+    Slot,
+    Step,
+    Stored,
+    Weight,
+    block_of,
+    extended_name,
+    growing_layout,
+)
 from texelrt.compiler.scheduler import copy_of, schedule
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
@@ -26,7 +39,7 @@ from texelrt.glsl.ir.sizes import (
     same_shape,
     value_of,
 )
-from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tensor import Tensor, ancestors
 from texelrt.glsl.ir.tracing import Check, current
 from texelrt.glsl.target import Target
 
@@ -63,11 +76,16 @@ class Planner:
         resident = resident or {}
         flags = [_fault_flags(checks)] if checks else []
         copies = {tensor: copy_of(tensor) for tensor in (*outputs, *flags)}
-        passes, layouts = self._passes(list(copies.values()), kept, resident)
+        resident, caches = self._with_bound(resident, [*copies.values(), *kept])
+        passes, layouts = self._passes(list(copies.values()), kept, resident, caches.values())
         flat = set(copies.values())
         needless = {each.writes: each.reads[0] for each in passes if each.writes in flat and _only_copies(each.fusion)}
         written = {tensor: needless.get(copy, copy) for tensor, copy in copies.items()}
-        passes = [each for each in passes if each.writes not in needless]
+        passes = [self._appending(each, caches) for each in passes if each.writes not in needless]
+        resident |= {
+            new: place._replace(layout=layouts[new])
+            for new, place in ((new, resident[rows]) for new, rows in caches.items())
+        }
         layouts |= {feed: Layout.of(feed.shape, feed.dtype, None, self.target) for feed in kept if feed not in layouts}
         leaving = {
             written[each] for each in (*(outputs if downloaded is None else downloaded), *flags) if each in written
@@ -81,20 +99,56 @@ class Planner:
             tensor.name: place for tensor, place in stored.items() if tensor.name is not None and tensor not in resident
         }
         segment.steps = tuple(step for each in passes for step in self._steps(each, stored))
+        segment.extensions = {str(rows.inputs[0].name): rows.shape[0] for rows in caches.values()}
+        places = (place for step in segment.steps for place in (*step.inputs, *step.outputs))
+        segment.bound = tuple(dict.fromkeys(place.name for place in places if isinstance(place, Bound)))
         segment.results = [stored[written[each]]._replace(layout=layouts[copies[each]]) for each in outputs]
         if flags:
             segment.fault_flags = stored[written[flags[0]]]._replace(layout=layouts[copies[flags[0]]])
             segment.faults = tuple(Fault(check.origin, check.error, check.message) for check in checks)
         return segment
 
+    def _with_bound(
+        self, resident: Mapping[Tensor, Stored], roots: Sequence[Tensor]
+    ) -> tuple[dict[Tensor, Stored], dict[Tensor, Tensor]]:
+        """`resident` with the tensors that lie in blocks of their own; and each cache to extend, by its new rows."""
+        places, caches = dict(resident), {}
+        for tensor in ancestors(roots, lambda tensor: not tensor.constant and tensor not in resident):
+            if tensor not in resident and (tensor.is_bound or tensor.in_place):
+                name = extended_name(str(tensor.inputs[0].name)) if tensor.in_place else str(tensor.name)
+                # On the fragment path only caches are bound. In buffers their layout is the flat one.
+                is_cache = tensor.in_place or self.target.backend == "fragment"
+                layout = growing_layout(tensor.shape, tensor.dtype, self.target) if is_cache else None
+                places[tensor] = Stored(
+                    layout or Layout.of(tensor.shape, tensor.dtype, None, self.target), tensor.dtype, (Bound(name),)
+                )
+                if tensor.in_place:
+                    caches[tensor.inputs[1]] = tensor
+        return places, caches
+
+    def _appending(self, planned: Pass, caches: Mapping[Tensor, Tensor]) -> Pass:
+        """The pass of a cache's new rows writes them behind the old ones."""
+        rows, fusion = caches.get(planned.writes), planned.fusion
+        if rows is None:
+            return planned
+        whole = growing_layout(rows.shape, rows.dtype, self.target)
+        assert whole is not None
+        layouts = {**fusion.layouts, fusion.root: replace(fusion.layouts[fusion.root], width_bits=whole.width_bits)}
+        return planned._replace(fusion=replace(fusion, layouts=layouts, first_texel=rows.inputs[0].size // 4))
+
     def _passes(
-        self, outputs: Sequence[Tensor], kept: Sequence[Tensor], resident: Mapping[Tensor, Stored]
+        self,
+        outputs: Sequence[Tensor],
+        kept: Sequence[Tensor],
+        resident: Mapping[Tensor, Stored],
+        extended: Collection[Tensor],
     ) -> tuple[list[Pass], dict[Tensor, Layout]]:
         """Padding may split tensors into more pieces than the scheduler reckons with; then it has to fuse less."""
-        halves = choose_halves(outputs, kept, resident) if self.target.half else Halves()
+        finished = resident.keys() - extended
+        halves = choose_halves(outputs, kept, finished) if self.target.half else Halves()
         for cautious in (False, True):
             packing = Packing(self.target, {tensor: stored.layout for tensor, stored in resident.items()}, halves)
-            passes = packing.pack(schedule(outputs, kept, resident, self.target, cautious=cautious))
+            passes = packing.pack(schedule(outputs, kept, finished, self.target, cautious=cautious))
             crowded = next((each.fusion for each in passes if self._bindings(each.fusion) > self.target.bindings), None)
             if crowded is None:
                 return passes, packing.layouts
@@ -121,7 +175,7 @@ class Planner:
         last_use = {source: step for step, each in enumerate(passes) for source in each.reads}
         last_use.update(dict.fromkeys(lasting, len(passes)))
         first_use = {tensor: -1 for tensor in last_use if tensor.name is not None and tensor not in resident}
-        first_use.update({each.writes: step for step, each in enumerate(passes)})
+        first_use.update({each.writes: step for step, each in enumerate(passes) if each.writes not in resident})
         leaving = leaving - {source for each in passes for source in each.reads}
         requests = []
         for tensor, first in first_use.items():
@@ -141,7 +195,7 @@ class Planner:
 
     def _steps(self, planned: Pass, stored: Mapping[Tensor, Stored]) -> list[Step]:
         fusion = planned.fusion
-        inputs: list[Slot | Weight] = []
+        inputs: list[Slot | Bound | Weight] = []
         for tensor, read in zip(fusion.inputs, planned.reads):
             layout = fusion.layouts[tensor]
             pieces = range(len(layout.pieces))
@@ -159,7 +213,12 @@ class Planner:
                 if self.target.backend == "compute"
                 else (output.layout.texture_size(piece), kernel.parts)
             )
-            steps.append(Step(program, source.numbers, tuple(inputs), slots, size, parts, kernel, nodes))
+            first_row = 0
+            if fusion.first_texel is not None and self.target.backend == "fragment":
+                width = 1 << fusion.layouts[fusion.root].width_bits
+                first_row = fusion.first_texel // width
+                size = width, ceil_div(fusion.first_texel + output.layout.texels, width) - first_row
+            steps.append(Step(program, source.numbers, tuple(inputs), slots, size, parts, kernel, nodes, first_row))
         return steps
 
     def _kernel(self, fusion: Fusion, site: str) -> Kernel:
@@ -208,6 +267,8 @@ def _only_copies(fusion: Fusion) -> bool:
     if len(fusion.inputs) != 1 or fusion.inputs[0].constant or fusion.inputs[0].name or not fusion.root.inputs:
         return False
     source, read = fusion.inputs[0], fusion.root.inputs[0]
+    if source.in_place:  # results are read from slots
+        return False
     before, after = fusion.layouts[source], fusion.layouts[fusion.root]
     same_order = read is source or read.reshaped is source
     same_texels = (before.format, before.width_bits) == (after.format, after.width_bits) and same_shape(

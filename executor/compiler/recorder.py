@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from texelrt.compiler import host_values
-from texelrt.compiler.feed_shapes import answer_of_feeds, is_on_device, item_name, tensor_feeds
+from texelrt.compiler.caches import Caches, rows_shape
+from texelrt.compiler.feed_shapes import answer_of_feeds, item_name, placement_of, tensor_feeds
 from texelrt.compiler.host_values import ShapeArithmetic, tensors_in
 from texelrt.compiler.openings import Number, Openings
 from texelrt.compiler.plan import (
@@ -18,11 +19,15 @@ from texelrt.compiler.plan import (
     Answer,
     Branches,
     HostCall,
+    HostValue,
     Loop,
+    NewCache,
     Read,
     Result,
     Segment,
     Stored,
+    extended_name,
+    growing_layout,
 )
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.residents import Residents
@@ -64,12 +69,19 @@ class Runner(Protocol):
         """
 
 
+class _StartsCache(NamedTuple):
+    rows: Tensor
+    shape: Shape
+    axis: int
+
+
 @dataclass(eq=False, kw_only=True)
 class Recorder(Trace):
     """Runs the segments that are planned already as it comes to them, and plans the others."""
 
     planner: Planner
     openings: Openings
+    caches: Caches
     runner: Runner | None
     residents: Residents = field(default_factory=Residents)
     chooser: Chooser | None = None
@@ -80,14 +92,15 @@ class Recorder(Trace):
     _known: dict[tuple[Tensor, bool], Any] = field(default_factory=dict)
     _shape_arithmetic: ShapeArithmetic = field(default_factory=ShapeArithmetic)
 
-    def start(self, plans: Branches, feeds: Mapping[str, Any], outputs: Sequence[str]) -> dict[str, Value]:
+    def start(
+        self, plans: Branches, feeds: Mapping[str, Any], outputs: Sequence[str], kept: frozenset[str]
+    ) -> dict[str, Value]:
         """The tensors that stand for the feeds."""
         given = tensor_feeds(feeds)
         numbers = [Number((name, axis)) for name, value in given.items() for axis in range(len(value.shape))]
-        sizes = iter(self._open(plans, answer_of_feeds(feeds, given, outputs), numbers))
+        sizes = iter(self._open(plans, answer_of_feeds(feeds, given, outputs, kept), numbers))
         tensors = {
-            name: _stand_in(name, [next(sizes) for _ in value.shape], value.dtype, is_on_device(value))
-            for name, value in given.items()
+            name: self._feed(name, tuple(next(sizes) for _ in value.shape), value) for name, value in given.items()
         }
         return {
             name: [tensors[item_name(name, at)] for at in range(len(value))]
@@ -167,6 +180,9 @@ class Recorder(Trace):
             for at, (dtype, shape) in enumerate(shapes[len(state) :])
         ]
 
+    def join(self, parts: Sequence[Tensor], axis: int, plain: Callable[[], Tensor]) -> Tensor:
+        return plain() if self._trips or self.runner is None else self.caches.join(parts, axis, plain)
+
     def random_key(self) -> Tensor:
         self._random_key = self._random_key or placeholder(RANDOM_KEY, [2], np.dtype(np.uint32))
         self._random_calls += 1
@@ -179,11 +195,41 @@ class Recorder(Trace):
         chosen: Choice = self.chooser(problem, candidates, default) if self.chooser else default
         return chosen
 
-    def finish(self, outputs: Sequence[Value], all_on_device: bool) -> Segment:
-        """Plan and run the last segment."""
+    def finish(self, outputs: Sequence[Value], kept: Sequence[bool], all_on_device: bool) -> Segment:
+        """Plan and run the last segment. The outputs that are `kept` stay on the device."""
         _guard(outputs)
+        values: list[Any] = [_each_rounded(value) for value in outputs]
+        downloaded = [tensor for value, stays in zip(values, kept) if not stays for tensor in tensors_in(value)]
+        extended = []
+        for at, output in enumerate(outputs):
+            cache = self.caches.as_result(output) if kept[at] and isinstance(output, Tensor) else None
+            if cache is not None and cache.rows.in_place:
+                values[at] = HostValue(extended_name(str(cache.rows.inputs[0].name)))
+                extended.append(cache.rows)
+            elif cache is not None and isinstance(output, Tensor):
+                values[at] = _StartsCache(cache.rows, output.shape, cache.axis)
+            elif kept[at] and isinstance(output, Tensor) and output.is_bound:
+                values[at] = HostValue(str(output.name))
         on_host = host_values.has_no_texels if all_on_device else host_values.is_on_host
-        return self._segment(outputs, None, None, on_host)
+        return self._segment(values, (extended, []), None, on_host, downloaded)
+
+    def _feed(self, name: str, shape: Shape, value: Any) -> Tensor:
+        placement, target = placement_of(value), self.target
+        if placement is None or 0 in shape:
+            return _stand_in(name, shape, value.dtype, False)
+        tensor = _stand_in(
+            name, shape if placement.axis is None else rows_shape(shape, placement.axis), value.dtype, True
+        )
+        if placement.backend == target.backend:
+            layout = (
+                Layout.of(tensor.shape, tensor.dtype, None, target)
+                if placement.axis is None
+                else growing_layout(tensor.shape, tensor.dtype, target)
+            )
+            tensor.is_bound = (
+                layout is not None and len(layout.pieces) == 1 and layout.width_bits == placement.width_bits
+            )
+        return tensor if placement.axis is None else self.caches.feed(tensor, shape, placement.axis)
 
     def _from_formulas(self, tensor: Tensor) -> list[Any] | None:
         if not size_tensors.is_small(tensor):
@@ -271,15 +317,18 @@ class Recorder(Trace):
         outputs = [tensor for tensor in dict.fromkeys(tensors_in(values)) if tensor.size and not on_host(tensor)]
         folded = [tensor for tensor in tensors_in(values) if tensor.constant and tensor.array is None]
         self.check_host_bytes(sum(tensor.size * tensor.dtype.itemsize for tensor in folded), "the constant outputs")
-        rounded = outputs if downloaded is not None else list(map(_rounded, outputs))
-        resident = self.residents.read_by([*rounded, *kept, *[check.failed for check in self.checks]])
-        segment = self.planner.plan(rounded, self.checks, kept, resident, downloaded, self.residents.slots)
+        resident = self.residents.read_by([*outputs, *kept, *[check.failed for check in self.checks]])
+        segment = self.planner.plan(outputs, self.checks, kept, resident, downloaded, self.residents.slots)
         stored = dict(zip(outputs, segment.results))
 
         def result(value: Any) -> Result:
             if isinstance(value, list):
                 return [result(item) for item in value]
-            return None if value is None else stored.get(value) or host_values.result_of(value)
+            if isinstance(value, _StartsCache):
+                rows = stored[value.rows]
+                assert isinstance(rows, Stored)
+                return NewCache(rows, value.shape, value.axis)
+            return stored.get(value) or host_values.result_of(value) if isinstance(value, Tensor) else value
 
         segment.results = [result(value) for value in values]
         return segment
@@ -343,7 +392,11 @@ def _stacked(name: str, trips: int, item: Shape, dtype: DType) -> Tensor:
     return views.reshape(views.narrow(padded, 1, 0, prod(item)), (trips, *item))
 
 
-def _rounded(output: Tensor) -> Tensor:
+def _each_rounded(value: Value) -> Value:
+    return [rounded(item) for item in value] if isinstance(value, list) else value and rounded(value)
+
+
+def rounded(output: Tensor) -> Tensor:
     """16-bit floats are computed in 32, and an output that stays on the device never meets the host's rounding."""
     if output.dtype.name not in ("float16", "bfloat16") or host_values.is_on_host(output):
         return output

@@ -8,7 +8,7 @@ from typing import Any
 
 from texelrt.compiler.host_values import tensors_in
 from texelrt.compiler.memory import TakenSlots
-from texelrt.compiler.plan import Stored
+from texelrt.compiler.plan import Stored, slots_among
 from texelrt.glsl.ir.kinds import is_numeric
 from texelrt.glsl.ir.sizes import hint
 from texelrt.glsl.ir.tensor import Tensor, ancestors
@@ -62,11 +62,11 @@ class Residents:
 
     def add(self, tensor: Tensor, place: Stored) -> None:
         self._places[tensor] = place
-        self.slots.take(place.slots)
+        self.slots.take(slots_among(place.slots))
 
     def drop(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
-            self.slots.give_back(self._places.pop(tensor).slots)
+            self.slots.give_back(slots_among(self._places.pop(tensor).slots))
 
     def read_by(self, roots: Sequence[Tensor]) -> dict[Tensor, Stored]:
         places = self._places
@@ -87,4 +87,4 @@ class Residents:
 def _is_worth_keeping(tensor: Tensor) -> bool:
     if tensor.name is None:
         return not (tensor.constant or tensor.from_sizes)
-    return is_numeric(tensor.dtype) and (tensor.on_device or hint(tensor.size) > _SMALL_FEED)
+    return is_numeric(tensor.dtype) and not tensor.is_bound and (tensor.on_device or hint(tensor.size) > _SMALL_FEED)

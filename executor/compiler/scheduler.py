@@ -28,6 +28,7 @@ from texelrt.glsl.target import Target
 _MOST_NODES = 600  # in one pass's expressions
 _MOST_MEMBERS = 48  # also bounds the depth to which lowering recurses
 _MOST_SITES = 12
+_FEW_ELEMENTS = 2**12  # computing so many again costs less than starting a pass
 _MOST_ROW_REDUCTIONS = 3
 
 
@@ -51,9 +52,11 @@ Site = tuple[Group, Chain]
 
 
 def is_uploaded(tensor: Tensor) -> bool:
-    """Constants fold on the host, except views that only repeat a smaller one."""
+    """Constants fold on the host, except packed weights and views that only repeat a smaller one."""
     if not tensor.constant:
         return tensor.name is not None
+    if tensor.is_packed:
+        return False
     repeats = tensor.is_view and tensor.size > 4 * sum(source.size for source in tensor.inputs)
     return not repeats or tensor.array is not None
 
@@ -86,10 +89,11 @@ def schedule(
         return tensor in inner
 
     order = [tensor for tensor in ancestors([*outputs, *kept], is_computed) if tensor in inner]
-    scheduler = _Scheduler(order, set(outputs), target, cautious)
-    stored = {*outputs, *kept}
+    flat = {*outputs, *(tensor.inputs[1] for tensor in order if tensor.in_place)}
+    scheduler, stored = _Scheduler(order, flat, target, cautious), {*flat, *kept}
     for tensor in reversed(order):
-        scheduler.place(tensor, tensor in stored or tensor.always_stored)
+        if not tensor.in_place:  # the pass of its new rows makes it
+            scheduler.place(tensor, tensor in stored or tensor.always_stored)
     return scheduler.groups[::-1]
 
 
@@ -109,7 +113,9 @@ class _Scheduler:
         sites = self.sites.pop(tensor, {})
         groups = dict.fromkeys(group for group, _ in sites)
         in_row = self.continues_row(tensor, list(groups))
-        fuses = not must_store and (in_row or self.is_worth_fusing(tensor, sites))
+        fuses = not must_store and (
+            in_row or tensor.is_prologue or tensor.is_packed or self.is_worth_fusing(tensor, sites)
+        )
         if not (fuses and all(self.has_room(group, tensor, len(sites)) for group in groups)):
             rows = self.rows.get(tensor)
             group = Group(
@@ -124,7 +130,7 @@ class _Scheduler:
             group.nodes += len(tensor.nodes) * len(sites)
             if in_row:
                 group.row_members.add(tensor)
-            elif tensor.kernel is not None or tensor.reduces:
+            elif tensor.kernel is not None or (tensor.reduces and (tensor is group.root or not tensor.is_prologue)):
                 group.anchor = tensor
                 ((_, chain),) = sites
                 group.reordering = None if chain is None or tensor.reduces else destination(tensor.shape, chain)
@@ -133,7 +139,9 @@ class _Scheduler:
     def pass_on(self, tensor: Tensor, sites: Mapping[Site, float]) -> None:
         for (group, chain), count in sites.items():
             for number, source in enumerate(tensor.inputs if tensor.kernel is not None else ()):
-                self.sites[source][group, Link(chain, tensor, number)] = inf
+                self.sites[source][group, Link(chain, tensor, number)] = (
+                    hint(source.size) if tensor.kernel and number in tensor.kernel.cheap_inputs else inf
+                )
             for source, indices, times in tensor.reads:
                 same_place = same_shape(source.shape, tensor.shape) and indices == axes_of(tensor.shape)
                 self.sites[source][group, chain if same_place else Link(chain, tensor, indices)] = count * hint(times)
@@ -159,7 +167,9 @@ class _Scheduler:
             return False
         if tensor.kernel is None and not tensor.reduces:
             most_sites = 2 if self.only_adjusts(tensor) else 1
-            return len(sites) <= most_sites and all(count <= 1.25 * hint(tensor.size) for count in sites.values())
+            return len(sites) <= most_sites and all(
+                count <= max(1.25 * hint(tensor.size), _FEW_ELEMENTS) for count in sites.values()
+            )
         return len(sites) == 1 and self.can_anchor(tensor, *next(iter(sites)))
 
     def only_adjusts(self, tensor: Tensor) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
+from texelrt.compiler.feed_shapes import Placement
 from texelrt.compiler.plan import Extent, Program, Step, block_bytes
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import DeviceError
@@ -100,18 +101,21 @@ class Commands(ABC):
         """The memory that the recording took for itself."""
 
     @abstractmethod
-    def add(self, step: Step, program: CompiledProgram, inputs: Sequence[Block], outputs: Sequence[Block]) -> None: ...
+    def add(
+        self, step: Step, program: CompiledProgram, inputs: Sequence[Block | int], outputs: Sequence[Block | int]
+    ) -> None:
+        """A number in place of a block is its position among those that each run binds."""
 
     @abstractmethod
     def close(self) -> None:
         """End the recording, so that its results are visible to whatever follows."""
 
     @abstractmethod
-    def run(self, values: Sequence[int]) -> None:
+    def run(self, values: Sequence[int], bound: Sequence[Block]) -> None:
         """`values` are those of the formulas in this run."""
 
     @abstractmethod
-    def run_timed(self, values: Sequence[int]) -> list[float]:
+    def run_timed(self, values: Sequence[int], bound: Sequence[Block]) -> list[float]:
         """The seconds that each pass took."""
 
     @abstractmethod
@@ -185,7 +189,7 @@ class DeviceValue(ABC):
 
     shape: tuple[int, ...]
     dtype: DType
-    on_device = True  # which is all that the compiler knows of it
+    placement = Placement()  # which is all that the compiler knows of it
 
     @abstractmethod
     def check_device(self, device: Device, subject: str) -> None:

@@ -8,11 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from texelrt.compiler.feed_shapes import Placement
 from texelrt.device.protocol import Device, DeviceInfo, DeviceValue, Flat, Textures
 from texelrt.glsl.errors import InputError
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.runtime.pool import BlockPool
 from texelrt.runtime.transfer import read_array
+
+_IN_ONE_BUFFER = Placement("compute")
 
 
 class DeviceTensor(DeviceValue):
@@ -24,6 +27,12 @@ class DeviceTensor(DeviceValue):
         self._device, self.flat_storage = device, flat
         if flat is not None:
             weakref.finalize(self, pool.give_back, flat.blocks)
+
+    def _find_block(self) -> None:
+        """Once it has blocks. A texture's width follows its size, so only a buffer suits the plans of any size."""
+        blocks = self.flat_storage.blocks if self.flat_storage else ()
+        if len(blocks) == 1 and blocks[0].format == "bytes":
+            self.block, self.placement = blocks[0], _IN_ONE_BUFFER
 
     @property
     def device(self) -> DeviceInfo:

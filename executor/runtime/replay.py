@@ -9,12 +9,27 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from texelrt.compiler.plan import Answer, Branches, FromSizes, HostCall, HostValue, Loop, Read, Result, Segment, Stored
+from texelrt.compiler.plan import (
+    Answer,
+    Branches,
+    FromSizes,
+    HostCall,
+    HostValue,
+    Loop,
+    NewCache,
+    Read,
+    Result,
+    Segment,
+    Stored,
+    growing_layout,
+)
 from texelrt.compiler.recorder import TraceTrip
 from texelrt.glsl.errors import InputError, LimitError, TexelError, error_at
 from texelrt.glsl.ir.evaluate import evaluate
 from texelrt.glsl.ir.kinds import is_float, is_numeric
 from texelrt.glsl.ir.tracing import Trace
+from texelrt.runtime.device_tensor import DeviceTensor
+from texelrt.runtime.growing import GrowingTensor
 from texelrt.runtime.stack import Stack
 from texelrt.runtime.workspace import Workspace
 
@@ -153,6 +168,14 @@ class Replay:
             return [self._deliver(item, name, destination) for item in result]
         if isinstance(result, Stored):
             return self.workspace.keep(result)
+        if isinstance(result, HostValue) and isinstance(self.values[result.name], DeviceTensor):
+            return self.values[result.name]
+        if isinstance(result, NewCache):
+            workspace, dtype = self.workspace, result.rows.dtype
+            rows, shape = workspace.flat(result.rows), tuple(map(workspace.value, result.shape))
+            like = growing_layout(rows.layout.shape, dtype, workspace.target)
+            assert like is not None
+            return GrowingTensor.of(rows, shape, dtype, result.axis, like, workspace)
         values = self._fetch(result)
         return self.workspace.upload(values, name) if is_numeric(values.dtype) else values
 
@@ -176,6 +199,7 @@ class Replay:
             return [self._fetch(item) for item in result]
         if result is None:
             return None
+        assert not isinstance(result, NewCache)
         if isinstance(result, FromSizes):
             shape, elements = (
                 [self.workspace.value(size) for size in sizes] for sizes in (result.shape, result.elements)

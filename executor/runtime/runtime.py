@@ -22,6 +22,8 @@ from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.replay import Destination, Replay, Terminable
 from texelrt.runtime.workspace import CrowdedError, Workspace
 
+_NONE = frozenset[str]()
+
 
 class Runtime:
     """One thread at a time uses it. That thread enters the device only to run, so planning stalls no other session."""
@@ -88,7 +90,10 @@ class Runtime:
         for name, value in tensors.items():
             if not isinstance(value, np.ndarray):
                 value.check_device(self.device, f"input {input_behind(name)!r}")
-        answer, plans_before = answer_of_feeds(feeds, tensors, outputs), self.plans_built
+        kept = (
+            _NONE if destinations is None else frozenset([name for name, to in destinations.items() if to == "device"])
+        )
+        answer, plans_before = answer_of_feeds(feeds, tensors, outputs, kept), self.plans_built
         self._runs += 1
         self._random_key[1] = (self._runs - 1) % 2**32
         tensors[RANDOM_KEY] = self._random_key
@@ -98,13 +103,13 @@ class Runtime:
                 results = self.device.call(self._replay, run, answer)
                 if results is None:
                     run = run.again()
-                    results = self._compile(run, feeds, outputs)
+                    results = self._compile(run, feeds, outputs, kept)
             except (CrowdedError, OutOfMemoryError):
                 if run.has_drawn:
                     raise
                 self.device.call(self._drop_plans, lambda _: True)
                 run = run.again()
-                results = self._compile(run, feeds, outputs)
+                results = self._compile(run, feeds, outputs, kept)
         except (LimitError, DeviceError) as error:
             # A plan that only replayed has taken no memory, and is not to blame for a value that overflows.
             if self.plans_built != plans_before or (type(error) is not LimitError and run.has_started):
@@ -123,10 +128,14 @@ class Runtime:
         last = run.follow(self._plans, answer)
         return None if last is None else run.outputs(last)
 
-    def _compile(self, run: Replay, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> list[Any]:
+    def _compile(
+        self, run: Replay, feeds: Mapping[str, Any], outputs: tuple[str, ...], kept: frozenset[str]
+    ) -> list[Any]:
         self.plans_built += 1
         try:
-            return self.device.call(run.outputs, self.compiler.compile(feeds, outputs, self._plans, run).segment)
+            return self.device.call(
+                run.outputs, self.compiler.compile(feeds, outputs, self._plans, run, kept=kept).segment
+            )
         finally:
             self._warn_of_doubles()
             if plan_cache.evict(self._plans):

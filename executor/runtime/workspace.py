@@ -12,7 +12,20 @@ from typing import Any
 import numpy as np
 
 from texelrt.compiler.memory import enclosing
-from texelrt.compiler.plan import Extent, Program, Segment, Slot, Step, Stored, Weight, block_bytes, block_of
+from texelrt.compiler.plan import (
+    Bound,
+    Extent,
+    Program,
+    Segment,
+    Slot,
+    Step,
+    Stored,
+    Weight,
+    block_bytes,
+    block_of,
+    extended_name,
+    slots_among,
+)
 from texelrt.compiler.texels import feed_texels
 from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Flat
 from texelrt.glsl.codegen.layout import Layout
@@ -87,7 +100,7 @@ class Workspace:
     def is_compiled(self, segment: Segment) -> bool:
         return all(self._programs[step.program].is_ready() for step in segment.steps)
 
-    def execute(self, segment: Segment, values: Mapping[str, Any], sizes: Sequence[int]) -> None:
+    def execute(self, segment: Segment, values: dict[str, Any], sizes: Sequence[int]) -> None:
         """Upload, run, and raise any fault. `values` has the feeds and what the host has computed."""
         recorded, formulas = self._recorded.get(segment), segment.formulas
         inputs = None if formulas is None else formulas.inputs(sizes)
@@ -108,10 +121,14 @@ class Workspace:
                 self.flat(stored).write(feed_texels(value, name))
             else:
                 value.store(self.flat(stored), self.textures)
+        for name, length in segment.extensions.items():
+            if (extended := extended_name(name)) not in values:  # an earlier segment may have written the same rows
+                values[extended] = values[name].extended(self.value(length), self)
+        bound = [values[name].block for name in segment.bound] if segment.bound else ()
         if self.timings is None:
-            recorded.commands.run(recorded.values)
+            recorded.commands.run(recorded.values, bound)
         else:
-            self.timings += zip(segment.steps, recorded.commands.run_timed(recorded.values))
+            self.timings += zip(segment.steps, recorded.commands.run_timed(recorded.values, bound))
         if segment.fault_flags is not None:
             for failed, (origin, error, message) in zip(self.read(segment.fault_flags), segment.faults):
                 if failed:
@@ -127,7 +144,10 @@ class Workspace:
         if found is None or (layout.is_free and found[1].layout.shape != tuple(map(self.value, layout.shape))):
             layout = layout.at(self.value) if layout.is_free else layout
             regions = [block_of(layout, piece, self.target.backend)[1] for piece in range(len(stored.slots))]
-            found = self._flats[id(stored)] = stored, Flat(layout, self._find(stored.slots), regions)
+            found = self._flats[id(stored)] = (
+                stored,
+                Flat(layout, [self._blocks[slot] for slot in slots_among(stored.slots)], regions),
+            )
         return found[1]
 
     def keep(self, stored: Stored) -> DeviceTensor:
@@ -160,6 +180,7 @@ class Workspace:
         tensor = DeviceTensor(self.device, layout.shape, dtype, flat, self.pool)  # first, so that a failure leaks none
         for format, region in places:
             blocks.append(self.pool.take(format, region, self._check_room))
+        tensor._find_block()
         return flat, tensor
 
     def keep_only(self, segments: Collection[Segment], weights: Collection[Weight] = ()) -> None:
@@ -167,7 +188,7 @@ class Workspace:
         self._flats.clear()
         steps = [step for segment in segments for step in segment.steps]
         needed: dict[Slot | Weight, Extent | None] = dict.fromkeys(
-            [*weights, *(x for step in steps for x in step.inputs)]
+            [*weights, *(x for step in steps for x in step.inputs if not isinstance(x, Bound))]
         )
         for segment in segments:
             for slot, size in segment.slots.items():
@@ -249,12 +270,16 @@ class Workspace:
         return width, max(height, min(height * 3 // 2, self.target.texture_size))
 
     def _record(self, segment: Segment) -> _Recorded:
-        commands = self.device.record(self._positions)
+        commands, bound = self.device.record(self._positions), {name: at for at, name in enumerate(segment.bound)}
         try:
             for step in segment.steps:
                 program = self._programs[step.program]
                 program.finish()
-                commands.add(step, program, self._find(step.inputs), self._find(step.outputs))
+                inputs, outputs = (
+                    [bound[x.name] if isinstance(x, Bound) else self._blocks[x] for x in places]
+                    for places in (step.inputs, step.outputs)
+                )
+                commands.add(step, program, inputs, outputs)
             commands.close()
             self.device.check("preparing the model")
             if commands.scratch_bytes:
@@ -265,9 +290,6 @@ class Workspace:
             raise
         recorded = self._recorded[segment] = _Recorded(commands, None, ())
         return recorded
-
-    def _find(self, places: Iterable[Slot | Weight]) -> list[Block]:
-        return [self._blocks[place] for place in places]
 
     def _bytes_more(self, wanted: Mapping[Slot | Weight, tuple[str, Extent]]) -> int:
         replaced = sum(self._blocks[place].bytes for place in wanted if place in self._blocks)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from texelrt.compiler.memory import enclosing
-from texelrt.compiler.plan import RANDOM_KEY, Extent, Slot, Step, Stored, Weight, block_bytes
+from texelrt.compiler.plan import RANDOM_KEY, Bound, Extent, Slot, Step, Stored, Weight, block_bytes, slots_among
 from texelrt.compiler.texels import weight_texels
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, integer_range, is_float, kind_of
 from texelrt.glsl.ir.sizes import (
@@ -85,11 +85,15 @@ class Bundle:
     def _step(self, step: Step, slots: Mapping[Slot, int]) -> Json:
         entry = {
             "shader": self._shaders.setdefault(step.program.source, len(self._shaders)),
-            "reads": [slots[place] if isinstance(place, Slot) else self._weight(place) for place in step.inputs],
-            "writes": [slots[slot] for slot in step.outputs],
+            "reads": [self._texture(place, slots) for place in step.inputs],
+            "writes": [self._texture(place, slots) for place in step.outputs],
             "size": step.size,
         }
         return entry | {"numbers": [value_of(number) for number in step.numbers]} if step.numbers else entry
+
+    def _texture(self, place: Slot | Bound | Weight, slots: Mapping[Slot, int]) -> int:
+        assert not isinstance(place, Bound)
+        return slots[place] if isinstance(place, Slot) else self._weight(place)
 
     def _scratch(self, format: str, slot: Slot, size: Extent) -> int:
         if slot not in self._indices:
@@ -137,7 +141,7 @@ def _pieces(stored: Stored | None, slots: Mapping[Slot, int]) -> list[Json]:
         return []
     return [
         {"texture": slots[slot], "size": stored.layout.texture_size(piece), "texels": stored.layout.pieces[piece]}
-        for piece, slot in enumerate(stored.slots)
+        for piece, slot in enumerate(slots_among(stored.slots))
     ]
 
 

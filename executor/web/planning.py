@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.memory import Request, assign_slots
-from texelrt.compiler.plan import Extent, Segment, Slot, Stored
+from texelrt.compiler.plan import Extent, Segment, Slot, Stored, slots_among
 from texelrt.compiler.recorder import NeedsRunError
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, is_numeric, kind_of
@@ -76,9 +76,9 @@ def share_slots(plan: BrowserPlan) -> dict[Slot, tuple[Slot, Extent]]:
     pools: dict[Slot, str] = {}
     for number, step in enumerate(segment.steps):
         last.update({place: number for place in step.inputs if isinstance(place, Slot)})
-        first.update(dict.fromkeys(step.outputs, number))
+        first.update(dict.fromkeys(slots_among(step.outputs), number))
         if len(step.outputs) > 1:
-            pools.update({slot: f"{slot.format} {step.size}" for slot in step.outputs})
+            pools.update({slot: f"{slot.format} {step.size}" for slot in slots_among(step.outputs)})
     last.update(dict.fromkeys(_slots_of([*plan.results.values(), segment.fault_flags]), len(segment.steps)))
     requests = [
         Request(pools.get(slot, slot.format), segment.slots[slot], written, last.get(slot, written))
@@ -89,4 +89,4 @@ def share_slots(plan: BrowserPlan) -> dict[Slot, tuple[Slot, Extent]]:
 
 
 def _slots_of(tensors: Iterable[Stored | None]) -> list[Slot]:
-    return [slot for stored in tensors if stored is not None for slot in stored.slots]
+    return [slot for stored in tensors if stored is not None for slot in slots_among(stored.slots)]

@@ -19,6 +19,7 @@ class Fusion:
     inputs: tuple[Tensor, ...]
     layouts: Mapping[Tensor, Layout]  # of the inputs and the root
     row_axis: int | None = None  # reductions run over the axes from this one on, once for each row
+    first_texel: int | None = None  # the result goes into a larger block, from this texel on
 
     @property
     def root(self) -> Tensor:
@@ -34,7 +35,7 @@ class Fusion:
         numbers = {tensor: number for number, tensor in enumerate((*self.inputs, *self.members))}
         members = tuple(_structure(member, numbers) for member in self.members)
         stored = tuple((self.layouts[tensor], tensor.dtype) for tensor in (*self.inputs, self.root))
-        return members, stored, self.row_axis
+        return members, stored, self.row_axis, self.first_texel
 
 
 def _structure(tensor: Tensor, numbers: Mapping[Tensor, int]) -> Hashable:

@@ -58,6 +58,10 @@ def render_fragment(shader: Shader) -> Kernel:
     shader.function("void shade(int texel)", emitter)
     starts = [piece * layout.piece_texels for piece in range(len(layout.pieces) // targets)]
     offset = f"fragment_offset({number(layout.width_bits)})"
+    if shader.fusion.first_texel is not None:  # the rest of the rows that it draws holds other texels
+        own = f"int texel = {offset} - {number(shader.fusion.first_texel)};"
+        main = f"void main() {{ {own} if (texel < 0 || texel > {number(texel.hi)}) discard; shade(texel); }}\n"
+        return Kernel((shader.source(main),))
     offsets = [f"{number(start)} + {offset}" if len(starts) > 1 else offset for start in starts]
     sources = [
         shader.source(f"void main() {{ shade(min({each}, {number(texel.hi)})); }}\n", targets) for each in offsets

@@ -54,6 +54,10 @@ class Shader:
         """Name numbers that shape the code. A free size is pinned."""
         self._constants.update({name: int(value) for name, value in constants.items()})
 
+    def declare(self, text: str) -> None:
+        """For the functions that follow."""
+        self._functions.append(text)
+
     def template(self, name: str) -> str:
         return library.template(name, tuple(self._constants.items()))
 
@@ -78,12 +82,17 @@ class Shader:
             self.extensions.append("GL_NV_gpu_shader5")
 
     def accessor(
-        self, name: str, extents: Mapping[str, int], values: Callable[..., Sequence[Expr]], also: str = ""
+        self,
+        name: str,
+        extents: Mapping[str, int],
+        values: Callable[..., Sequence[Expr]],
+        also: str = "",
+        lowered: bool = False,
     ) -> None:
         """Generate `vec4 name(int, ...)`, or `mat4` for sixteen values. The caller keeps each int within its extent."""
         emitter = Emitter(reader="operand" if self._constants.get("HALF") else "input")
         written = values(*map(variable, extents, extents.values()))
-        names = emitter.values([self.lowering.lower(value.to(FLOAT), {}) for value in written])
+        names = emitter.values(written if lowered else [self.lowering.lower(value.to(FLOAT), {}) for value in written])
         result = {1: "float", 4: "vec4", 16: "mat4"}[len(names)]
         emitter.line(f"return {result}({', '.join(names)});")
         parameters = [f"int {each}" for each in extents] + [also] * bool(also)
@@ -140,7 +149,7 @@ class Shader:
             extensions += _FIRST_GROUP[self._in_parts]
             readers = {"input": "unpack_halves"} | ({"operand": "widen_halves"} if self._constants.get("HALF") else {})
             header = "#version 430\n" + extensions
-            declarations = _buffer_declarations(inputs, self.layout, readers, self.recalls)
+            declarations = _buffer_declarations(inputs, self.layout, readers, self.recalls, self.fusion.first_texel)
         else:
             interface = Interface("fragment", textures=bound)
             header, declarations = FRAGMENT_VERSION + _FRAGMENT_PRECISION, _texture_declarations(inputs)
@@ -189,7 +198,7 @@ def _texture_declarations(inputs: Sequence[Layout]) -> list[str]:
 
 
 def _buffer_declarations(
-    inputs: Sequence[Layout], output: Layout, readers: Mapping[str, str], recalls: bool
+    inputs: Sequence[Layout], output: Layout, readers: Mapping[str, str], recalls: bool, first_texel: int | None
 ) -> list[str]:
     """Each input gets a function for each name in `readers`, which gives how that one converts halves."""
     lines, first = [], 0
@@ -203,6 +212,7 @@ def _buffer_declarations(
             return f"return {unpack}(data{at}[{offset}]);" if half else f"return data{at}[{offset}];"
 
         def write(at: int, offset: str, half: bool = half) -> str:
+            offset = offset if first_texel is None else f"{number(first_texel)} + {offset}"
             return f"data{at}[{offset}] = {'pack_halves(value)' if half else 'value'};"
 
         if slot < len(inputs):

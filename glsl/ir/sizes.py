@@ -200,11 +200,10 @@ class FreeSizes:
         if rest[leading] < 0:
             return whole - (b - 1 - constant - varying) // b
         if rest == {leading: common} and len(leading) == 1 and leading[0].op == "floor":
-            inner: int
-            divisor: int
             inner, divisor = leading[0].args
             if type(divisor) is int:
-                return whole + (inner + constant * divisor) // (divisor * b)
+                nested: int = (inner + constant * divisor) // (divisor * b)
+                return whole + nested
         return whole + self._floor_atom(varying + constant, b)
 
     def extreme(self, op: Operation, a: int, b: int) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from hashlib import blake2b
+from itertools import count
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 TensorLike: TypeAlias = "Tensor | int | float | bool"
 
 MAX_RANK = 32
+_serials = count()
 
 
 class Read(NamedTuple):
@@ -82,6 +84,11 @@ class Tensor:
     from_sizes = False  # whether it follows from constants and free sizes alone, and is no constant
     sizes: tuple[int, ...] | None = None  # its elements as formulas, for a shape or the like
     on_device = False  # a feed that the host cannot look at cheaply
+    is_bound = False  # a feed that passes read where it lies, so that it is not copied to a slot
+    is_packed = False  # a constant that is unpacked where it is read, and so is not folded
+    stored_axis: int | None = None  # of a constant that every pass reads in one layout
+    is_prologue = False  # it is computed in its one reader's pass, even if that is a tuned kernel's
+    in_place = False  # it joins a cache and its new rows, which are written into the cache's own block
     origin = ""
     reshaped: Tensor | None = None  # the tensor with the same elements in the same order
     joined: tuple[tuple[Tensor, ...], int] | None = None  # the parts of a constant Concat, and its axis
@@ -94,6 +101,7 @@ class Tensor:
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype, self.size = shape, dtype, prod(shape)
+        self.serial = next(_serials)  # greater than those of its inputs
 
     @property
     def rank(self) -> int:
@@ -317,6 +325,7 @@ def define(shape: Shape, dtype: DType, body: Expr, sizes: tuple[int, ...] | None
         tensor.inputs = tuple(dict.fromkeys([item.value for item in tensor.nodes if item.op == "load"]))
         varies = body.sized or type(tensor.size) is Dim
         tensor.constant = not varies and all(source.constant for source in tensor.inputs)
+        tensor.is_packed = tensor.constant and _stays_packed(tensor)
         if not tensor.constant:
             tensor.from_sizes = all(source.constant or source.from_sizes for source in tensor.inputs)
             tensor.sizes = sizes
@@ -326,6 +335,12 @@ def define(shape: Shape, dtype: DType, body: Expr, sizes: tuple[int, ...] | None
                 faults.guard_wide_integers(tensor)
         tensor = _interned.add(key, tensor)
     return tensor
+
+
+def _stays_packed(tensor: Tensor) -> bool:
+    """A view of packed weights, or arithmetic on each of them."""
+    sizes = [source.size for source in tensor.inputs if source.is_packed]
+    return bool(sizes) and not tensor.reduces and (tensor.size >= max(sizes) or (tensor.is_view and tensor.size > 64))
 
 
 def kernel_result(

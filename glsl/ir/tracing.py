@@ -107,6 +107,10 @@ class Trace:
         """Make `loops.repeat` a loop of the plan. None where plans have no loops, and it has to be unrolled."""
         return None
 
+    def join(self, parts: Sequence[Tensor], axis: int, plain: Callable[[], Tensor]) -> Tensor:
+        """A Concat, which `plain` gives as a view. One that extends a cache may be something better."""
+        return plain()
+
     def random_key(self) -> Tensor:
         """Three uint32s: one random for each session, the number of the run, and the number of this call in it."""
         raise UnsupportedError("it needs random numbers")

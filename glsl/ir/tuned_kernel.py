@@ -29,6 +29,11 @@ class TunedKernel(ABC):
         return 0, 1
 
     @property
+    def cheap_inputs(self) -> tuple[int, ...]:
+        """The positions of the inputs that it reads so seldom that they need not be stored first."""
+        return ()
+
+    @property
     @abstractmethod
     def input_axes(self) -> tuple[int | None, ...]:
         """The axis on which each input should be packed; None for an input that is read as it is."""

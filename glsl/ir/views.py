@@ -21,6 +21,7 @@ from texelrt.glsl.ir.sizes import (
     same_shape,
 )
 from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes, checked_shape, compute, constant
+from texelrt.glsl.ir.tracing import current
 
 Item = TypeVar("Item")
 
@@ -135,13 +136,19 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         if part.rank != first.rank or replace(part.shape, axis, 0) != replace(first.shape, axis, 0):
             raise ValueError(f"the shapes {list(first.shape)} and {list(part.shape)} do not join on axis {axis}")
     filled = [part for part in parts if part.shape[axis]] or [first]
+    return filled[0] if len(filled) == 1 else current().join(filled, axis, lambda: joined(filled, axis))
+
+
+def joined(filled: Sequence[Tensor], axis: int) -> Tensor:
+    """`concat` of parts that fit and are not empty, always as a view."""
+    first = filled[0]
     if len(filled) == 1:
         return filled[0]
     if all(map(is_small_constant, filled)):
         return constant(np.concatenate([part.numpy() for part in filled], axis))
     if len(filled) > _CONCAT_FAN_IN:
         group = ceil_div(len(filled), _CONCAT_FAN_IN)
-        return concat([concat(filled[at : at + group], axis) for at in range(0, len(filled), group)], axis)
+        return joined([joined(filled[at : at + group], axis) for at in range(0, len(filled), group)], axis)
     length = sum(part.shape[axis] for part in filled)
 
     def element(*indices: Expr) -> Expr:

@@ -14,7 +14,7 @@ from texelrt.glsl.ir.sizes import (
 from texelrt.glsl.ir.tensor import Tensor, axes_of, compute
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels import depthwise, projections
-from texelrt.glsl.kernels.compute import attention, selection
+from texelrt.glsl.kernels.compute import attention_pattern, selection
 from texelrt.glsl.kernels.fragment import selection as fragment
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct, Product
 from texelrt.glsl.kernels.window import Window
@@ -52,7 +52,7 @@ def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
     if a.rank == 1:
         return views.reshape(matmul(views.reshape(a, (1, a.size)), b, exact=exact), (*b.shape[:-2], b.shape[-1]))
     if _can_tune(a, b) and current().target.backend == "compute":
-        fused = attention.fuse(a, b, lambda operands: projections.merged(operands, matmul))
+        fused = attention_pattern.fuse(a, b, lambda operands: projections.merged(operands, matmul))
         if fused is not None:
             return fused
     if not (a.constant or b.constant or exact):

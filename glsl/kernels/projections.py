@@ -42,7 +42,13 @@ def _analysed(operand: Tensor) -> _Operand | None:
     if product.factors is None or product.dtype != operand.dtype:
         return None
     x, weights = product.factors
-    if not weights.constant or weights.rank != 2 or weights.size > _MOST_WEIGHTS or weights.shape[1] % 4:
+    if (
+        not weights.constant
+        or weights.is_packed
+        or weights.rank != 2
+        or weights.size > _MOST_WEIGHTS
+        or weights.shape[1] % 4
+    ):
         return None
     return _Operand(chain[::-1], x, weights, bias or constant(np.zeros(weights.shape[1], weights.dtype)))
 

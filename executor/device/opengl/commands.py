@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from texelrt.compiler.plan import Extent, Step
 from texelrt.device.opengl import enums
-from texelrt.device.opengl.blocks import Pyramid, TextureBlock, framebuffer_of, name_of
+from texelrt.device.opengl.blocks import Pyramid, framebuffer_of, name_of
 from texelrt.device.opengl.gl import unchecked
 from texelrt.device.opengl.programs import LinkedProgram
 from texelrt.device.opengl.staging import can_map, staging_of
@@ -39,23 +39,26 @@ class CallList(Commands):
         self._device, self._gl, self._positions = device, device.gl, positions
         self._staging = staging_of(device)
         self._free: list[tuple[Any, int, int]] = []  # an array, an index in it, and the position of its formula
+        self._late: list[tuple[Any, int, int]] = []  # the same for the blocks that each run binds
         self._values: Sequence[int] = ()
         self._uniforms: dict[CompiledProgram, tuple[int, ...]] = {}  # what each program was last given
         self._unflushed_work, self._longest_work = 0, device.targets["fragment"].longest_work
         self._calls: list[Call] = []
         self._step_ends: list[int] = []
-        self._framebuffers: dict[tuple[Block, ...], int] = {}
+        self._framebuffers: dict[tuple[Block | int, ...], int] = {}
         self._pyramids: dict[tuple[Extent, int], Pyramid] = {}
-        self._bound: dict[int, Block] = {}
+        self._bound: dict[int, Block | int] = {}
         self._program: CompiledProgram | None = None
-        self._read: set[Block] = set()  # since the last barrier
-        self._written: set[Block] = set()
+        self._read: set[Block | int] = set()  # since the last barrier
+        self._written: set[Block | int] = set()
 
     @property
     def scratch_bytes(self) -> int:
         return sum(pyramid.bytes for pyramid in self._pyramids.values())
 
-    def add(self, step: Step, program: CompiledProgram, inputs: Sequence[Block], outputs: Sequence[Block]) -> None:
+    def add(
+        self, step: Step, program: CompiledProgram, inputs: Sequence[Block | int], outputs: Sequence[Block | int]
+    ) -> None:
         assert isinstance(program, LinkedProgram)
         if program is not self._program:
             self._program = program
@@ -65,9 +68,10 @@ class CallList(Commands):
             self._uniforms[program] = step.numbers
             self._call(self._gl.Uniform4iv, program.numbers_location, len(step.numbers) // 4, self._ints(step.numbers))
         if step.kernel.mipmap_levels:
+            assert isinstance(outputs[0], Block)
             self._draw_and_average(inputs, outputs[0], step.size, step.kernel.mipmap_levels)
-        elif isinstance(outputs[0], TextureBlock):
-            self._draw(inputs, outputs, step.size, step.parts)
+        elif step.program.interface.stage == "fragment":
+            self._draw(inputs, outputs, step.size, step.parts, step.first_row)
         else:
             self._dispatch(inputs, outputs, step, program)
         self._unflushed_work += step.kernel.work
@@ -83,18 +87,18 @@ class CallList(Commands):
         if self._framebuffers:
             self._call(self._gl.BindFramebuffer, enums.FRAMEBUFFER, 0)
 
-    def run(self, values: Sequence[int]) -> None:
-        if values is not self._values:
-            self._fill(values)
+    def run(self, values: Sequence[int], bound: Sequence[Block]) -> None:
+        if bound or values is not self._values:
+            self._fill(values, bound)
         self._staging.busy |= bool(self._calls)
         for function, arguments in self._calls:
             function(*arguments)
 
-    def run_timed(self, values: Sequence[int]) -> list[float]:
+    def run_timed(self, values: Sequence[int], bound: Sequence[Block]) -> list[float]:
         """Timer queries mislead on software renderers, which get a wall clock."""
         gl, count = self._gl, len(self._step_ends) + 1
         queries, moments, start = (c_uint * count)(), [], 0
-        self._fill(values)
+        self._fill(values, bound)
         self._staging.busy = True
         gl.GenQueries(count, queries)
         for query, end in zip(queries, [0, *self._step_ends]):
@@ -144,13 +148,27 @@ class CallList(Commands):
             c_int.from_buffer(array, at * sizeof(c_int)) if is_free(size) else size for at, size in enumerate(sizes)
         ]
 
-    def _fill(self, values: Sequence[int]) -> None:
+    def _names(self, blocks: Sequence[Block | int]) -> Any:
+        """A C array of their names, in each run."""
+        array = (c_uint * len(blocks))(*[0 if isinstance(block, int) else name_of(block) for block in blocks])
+        self._late += [(array, at, block) for at, block in enumerate(blocks) if isinstance(block, int)]
+        return array
+
+    def _name(self, block: Block | int) -> Any:
+        return c_uint.from_buffer(self._names([block])) if isinstance(block, int) else name_of(block)
+
+    def _fill(self, values: Sequence[int], bound: Sequence[Block]) -> None:
+        names = list(map(name_of, bound))
+        for array, at, position in self._late:
+            array[at] = names[position]
         self._values = ()
         for array, at, position in self._free:
             array[at] = values[position]
         self._values = values
 
-    def _dispatch(self, inputs: Sequence[Block], outputs: Sequence[Block], step: Step, program: LinkedProgram) -> None:
+    def _dispatch(
+        self, inputs: Sequence[Block | int], outputs: Sequence[Block | int], step: Step, program: LinkedProgram
+    ) -> None:
         gl, blocks = self._gl, (*inputs, *outputs)
         # Independent dispatches have no barrier between them, and so may overlap.
         if not (self._written.isdisjoint(blocks) and self._read.isdisjoint(outputs)):
@@ -159,11 +177,10 @@ class CallList(Commands):
         self._read.update(inputs)
         self._written.update(outputs)
         if self._device.context.version_code >= 440:
-            names = (c_uint * len(blocks))(*[name_of(block) for block in blocks])
-            self._call(gl.BindBuffersBase, enums.SHADER_STORAGE_BUFFER, 0, len(blocks), names)
+            self._call(gl.BindBuffersBase, enums.SHADER_STORAGE_BUFFER, 0, len(blocks), self._names(blocks))
         else:
             for binding, block in enumerate(blocks):
-                self._call(gl.BindBufferBase, enums.SHADER_STORAGE_BUFFER, binding, name_of(block))
+                self._call(gl.BindBufferBase, enums.SHADER_STORAGE_BUFFER, binding, self._name(block))
         if step.parts is not None:
             self._calls.append(
                 (self._dispatch_parts, (program.location(b"first_group"), self._ints((step.size[0], step.parts))))
@@ -195,32 +212,45 @@ class CallList(Commands):
                 gl.Flush()
 
     def _draw_parts(self, numbers: Sequence[int]) -> None:
-        width, height, parts = numbers
+        first_row, width, height, parts = numbers
         for first, count in _parts_of(height, parts):
-            self._gl.Viewport(0, first, width, count)
+            self._gl.Viewport(0, first_row + first, width, count)
             self._gl.DrawArrays(enums.TRIANGLES, 0, 3)
             if parts > 1:
                 self._gl.Flush()
 
     def _draw(
-        self, inputs: Sequence[Block], outputs: Sequence[Block], viewport: Extent, parts: int | None = None
+        self,
+        inputs: Sequence[Block | int],
+        outputs: Sequence[Block | int],
+        viewport: Extent,
+        parts: int | None = None,
+        first_row: int = 0,
     ) -> None:
         gl, targets = self._gl, tuple(outputs)
         if not self._framebuffers:
             self._call(gl.BindVertexArray, self._device.vertex_array)
-        if targets not in self._framebuffers:
-            self._framebuffers[targets] = framebuffer_of(self._device, targets)
-        self._call(gl.BindFramebuffer, enums.FRAMEBUFFER, self._framebuffers[targets])
+        fixed = tuple(block for block in targets if isinstance(block, Block))
+        if fixed not in self._framebuffers:
+            self._framebuffers[fixed] = (
+                framebuffer_of(self._device, fixed) if fixed else gl.generate(gl.GenFramebuffers)
+            )
+        self._call(gl.BindFramebuffer, enums.FRAMEBUFFER, self._framebuffers[fixed])
+        attachment = enums.FRAMEBUFFER, enums.COLOR_ATTACHMENT0, enums.TEXTURE_2D
+        if not fixed:
+            self._call(gl.FramebufferTexture2D, *attachment, self._name(targets[0]), 0)
         for unit, block in enumerate(inputs):
-            if self._bound.get(unit) is not block:
+            if self._bound.get(unit) != block:
                 self._bind(unit, block)
         if parts is None:
-            self._call(gl.Viewport, 0, 0, *self._arguments(*viewport))
+            self._call(gl.Viewport, 0, *self._arguments(first_row, *viewport))
             self._call(gl.DrawArrays, enums.TRIANGLES, 0, 3)
         else:
-            self._calls.append((self._draw_parts, (self._ints((*viewport, parts)),)))
+            self._calls.append((self._draw_parts, (self._ints((first_row, *viewport, parts)),)))
+        if not fixed:  # an attachment would keep a deleted texture's memory
+            self._call(gl.FramebufferTexture2D, *attachment, 0, 0)
 
-    def _draw_and_average(self, inputs: Sequence[Block], output: Block, size: Extent, levels: int) -> None:
+    def _draw_and_average(self, inputs: Sequence[Block | int], output: Block, size: Extent, levels: int) -> None:
         if (size, levels) not in self._pyramids:
             self._pyramids[size, levels] = Pyramid(self._device, size, levels)
             self._device.check("allocating a mipmap")
@@ -232,10 +262,10 @@ class CallList(Commands):
         self._bind(0, output)
         self._call(gl.CopyTexSubImage2D, enums.TEXTURE_2D, 0, 0, 0, 0, 0, *size)
 
-    def _bind(self, unit: int, block: Block) -> None:
+    def _bind(self, unit: int, block: Block | int) -> None:
         self._bound[unit] = block
         self._call(self._gl.ActiveTexture, enums.TEXTURE0 + unit)
-        self._call(self._gl.BindTexture, enums.TEXTURE_2D, name_of(block))
+        self._call(self._gl.BindTexture, enums.TEXTURE_2D, self._name(block))
 
 
 def _parts_of(count: int, parts: int) -> list[tuple[int, int]]:

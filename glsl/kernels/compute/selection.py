@@ -9,12 +9,13 @@ from functools import lru_cache
 
 from texelrt.glsl.ir.tensor import Tensor, kernel_result
 from texelrt.glsl.ir.tracing import current
-from texelrt.glsl.kernels.compute import costs, winograd
+from texelrt.glsl.kernels.compute import costs, gemv, winograd
 from texelrt.glsl.kernels.compute.arithmetic import staged
 from texelrt.glsl.kernels.compute.gemm import Gemm
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
+from texelrt.glsl.kernels.compute.gemv import Streaming
 from texelrt.glsl.kernels.compute.winograd import Strips
-from texelrt.glsl.kernels.product import ConvProduct, Product
+from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct, Product
 from texelrt.glsl.target import Target
 
 _MATRIX_BLOCKINGS = (
@@ -80,9 +81,21 @@ def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Bloc
 
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     trace = current()
-    ranked = candidates(product.typical(), trace.target, b.constant)
-    chosen = trace.choose(product.problem, lambda: ranked, ranked[0])
-    half = trace.target.computes_half and b.constant and (isinstance(chosen, Strips) or chosen.depth > 0)
+    ranked = candidates(product.typical(), trace.target, b.constant and not b.is_packed)
+    streaming = gemv.candidates(product, b, trace.target)
+    offered: list[Blocking | Strips | Streaming] = (
+        [*ranked, *streaming] if trace.target.software else [*streaming, *ranked]
+    )
+    chosen = trace.choose(product.problem, lambda: offered, offered[0])
+    if isinstance(chosen, Streaming):
+        assert isinstance(product, MatrixProduct)
+        return gemv.multiply(product, a, b, chosen)
+    half = (
+        trace.target.computes_half
+        and b.constant
+        and not b.is_packed
+        and (isinstance(chosen, Strips) or chosen.depth > 0)
+    )
     if isinstance(chosen, Strips):
         assert isinstance(product, ConvProduct)
         result = winograd.multiply(product, a, b, chosen)

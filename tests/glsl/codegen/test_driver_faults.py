@@ -34,15 +34,15 @@ uint packed_(vec2 v) { return truncated_(v.x) | truncated_(v.y) << 16; }
 
 def emulate(monkeypatch, functions, names):
     """Compute shaders get `functions` and have `names` replaced, as on a driver that is not NVIDIA's."""
-    text = Source.text
+    parse = Source.parse
 
-    def rewritten(source, *uniform):
-        result = re.sub(r"#extension GL_KHR_shader_subgroup.*\n", "", text(source, *uniform))
+    def rewritten(interface, text):
+        result = re.sub(r"#extension GL_KHR_shader_subgroup.*\n", "", text)
         for name, replacement in {**names, "GL_NV_shader_thread_group": "ANOTHER_VENDOR"}.items():
             result = result.replace(name, replacement)
-        return result.replace("#version 430\n", "#version 430\n" + functions)
+        return parse(interface, result.replace("#version 430\n", "#version 430\n" + functions))
 
-    monkeypatch.setattr(Source, "text", rewritten)
+    monkeypatch.setattr(Source, "parse", rewritten)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (5, 4), (7, 2, 8)])

@@ -1,0 +1,90 @@
+"""Device tensors with room to grow along one axis: key-value caches."""
+
+from __future__ import annotations
+
+import weakref
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from texelrt.compiler.caches import rows_shape
+from texelrt.compiler.feed_shapes import Placement
+from texelrt.compiler.plan import block_of
+from texelrt.device.protocol import Flat
+from texelrt.glsl.codegen.layout import Layout
+from texelrt.glsl.ir.kinds import Array, DType, Shape
+from texelrt.runtime.device_tensor import DeviceTensor
+
+if TYPE_CHECKING:
+    from texelrt.runtime.workspace import Workspace
+
+_FEWEST_TEXELS = 2**12
+
+
+class _Room:
+    """One block. Each tensor in it is a prefix, and the rows past the longest that is alive are free."""
+
+    def __init__(self, workspace: Workspace, like: Layout, dtype: DType, axis: int) -> None:
+        self.backend = backend = workspace.target.backend
+        most = (
+            workspace.target.texture_size << like.width_bits if backend == "fragment" else workspace.target.piece_texels
+        )
+        self.texels = max(like.texels, min(1 << (max(_FEWEST_TEXELS, like.texels * 3 // 2) - 1).bit_length(), most))
+        whole = Layout((4 * self.texels,), 0, like.format, self.texels, width_bits=like.width_bits)
+        self.flat, self._owner = workspace.new_tensor(whole, dtype, backend)
+        self.placement = Placement(backend, axis, like.width_bits)
+        self.tensors: list[tuple[int, weakref.ref[GrowingTensor]]] = []  # with their texels, the shortest first
+
+    def texels_in_use(self) -> int:
+        while self.tensors and self.tensors[-1][1]() is None:
+            self.tensors.pop()
+        return self.tensors[-1][0] if self.tensors else 0
+
+
+class GrowingTensor(DeviceTensor):
+    """Its growing axis is outermost in memory. Like any device tensor, it never changes."""
+
+    def __init__(self, room: _Room, shape: Shape, dtype: DType, workspace: Workspace) -> None:
+        self.shape, self.dtype, self.placement = shape, dtype, room.placement
+        self._device, self._room, self._texels = workspace.device, room, prod(shape) // 4
+        self.block = room.flat.blocks[0]
+        if len(room.tensors) >= 16:
+            room.tensors = [each for each in room.tensors if each[1]() is not None]
+        room.tensors.append((self._texels, weakref.ref(self)))
+
+    @classmethod
+    def of(cls, rows: Flat, shape: Shape, dtype: DType, axis: int, like: Layout, workspace: Workspace) -> GrowingTensor:
+        """A copy of `rows`, which may be fewer than `shape` has, in a block of its own. `like` is its layout."""
+        room = _Room(workspace, like, dtype, axis)
+        workspace.device.copy(rows, _prefix(room, rows.layout.shape))
+        return cls(room, shape, dtype, workspace)
+
+    @property
+    def flat_storage(self) -> Flat:  # type: ignore[override]
+        assert self.placement.axis is not None
+        return _prefix(self._room, rows_shape(self.shape, self.placement.axis))
+
+    def extended(self, length: int, workspace: Workspace) -> GrowingTensor:
+        """A tensor that starts with this one, whose other rows are for a pass to write. The device is entered.
+
+        If those rows are another tensor's, as in a second continuation of one cache, it is a copy.
+        """
+        room, axis = self._room, self.placement.axis
+        assert axis is not None
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        if room.texels_in_use() == self._texels and prod(shape) <= 4 * room.texels:
+            return GrowingTensor(room, shape, self.dtype, workspace)
+        like = _prefix(room, rows_shape(shape, axis)).layout
+        return GrowingTensor.of(self.flat_storage, shape, self.dtype, axis, like, workspace)
+
+    def numpy(self) -> Array:
+        axis = self.placement.axis or 0
+        rows = super().numpy().reshape(self.shape[axis], *self.shape[:axis], *self.shape[axis + 1 :])
+        return np.ascontiguousarray(np.moveaxis(rows, 0, axis))
+
+
+def _prefix(room: _Room, shape: Shape) -> Flat:
+    whole = room.flat.layout
+    layout = Layout(shape, 1, whole.format, prod(shape) // 4, width_bits=whole.width_bits)
+    return Flat(layout, room.flat.blocks, [block_of(layout, 0, room.backend)[1]])
