@@ -103,7 +103,7 @@ def test_halves_are_rounded_where_packing_truncates(monkeypatch):
     ("kernel", "body", "shape", "weights"),
     [
         ("rows", "y = Softmax(x)", (2, 4096), (1,)),
-        ("gemm_direct", "y = MatMul(x, w)", (1, 512), (512, 64)),
+        ("gemv", "y = MatMul(x, w)", (1, 512), (512, 64)),
         ("gemm_shared", "y = MatMul(x, w)", (1024, 256), (256, 512)),
         ("winograd", "y = Conv<pads=[1,1,1,1]>(x, w)", (1, 32, 256, 256), (32, 32, 3, 3)),
         ("attention", "t = Transpose(x) p = MatMul(x, t) s = Softmax(p) y = MatMul(s, x)", (40, 8), (1,)),
