@@ -119,7 +119,7 @@ class Emitter:
             name = item.value[0]
         elif op == "parameter":
             name = item.value
-        elif op == "lane" and item.args[1].op == "const":
+        elif op == "lane" and item.args[1].op == "const" and not item.args[1].sized:
             name = f"{args[0]}.{'xyzw'[item.args[1].value]}"
         elif op == "fetch":
             name = self._variable("ivec4" if item.kind is INT else "vec4", f"{self._reader}{item.value}({args[0]})")
