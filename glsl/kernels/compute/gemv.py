@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -121,7 +122,7 @@ class Gemv(ShaderKernel):
                 left = [staged(row, k) if self.staged else lower(a(block, row, k).to(FLOAT), {}) for k in ks]
                 for column in (texel * 4 + lane for lane in range(4)):
                     right = [select(k < sizes.depth, product.b(inputs[1], ZERO, ZERO, k, column), 0.0) for k in ks]
-                    sums.append(reduce(Expr.__add__, [x * lower(y, {}) for x, y in zip(left, right)]))
+                    sums.append(_dot(left, [lower(y, {}) for y in right]))
             return sums
 
         def texel_of(row: Expr, texel: Expr) -> tuple[Expr, ...]:
@@ -149,3 +150,13 @@ class Gemv(ShaderKernel):
         shader.epilogue({"row": sizes.rows, "texel": texels}, texel_of)
         source = shader.source(shader.template("kernels/compute/gemv"))
         return Kernel((source,), blocks * tiles, name=f"gemv {self.streaming}")
+
+
+def _dot(left: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
+    """Quantized weights share their block's scale, which then multiplies only their sum."""
+    by_scale: dict[Expr | None, list[Expr]] = defaultdict(list)
+    for value, weight in zip(left, weights):
+        code, scale = weight.args if weight.op == "mul" else (weight, None)
+        by_scale[scale].append(value * code)
+    sums = {scale: reduce(Expr.__add__, terms) for scale, terms in by_scale.items()}
+    return reduce(Expr.__add__, [each if scale is None else each * scale for scale, each in sums.items()])

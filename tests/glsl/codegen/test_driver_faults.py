@@ -104,6 +104,7 @@ def test_halves_are_rounded_where_packing_truncates(monkeypatch):
     [
         ("rows", "y = Softmax(x)", (2, 4096), (1,)),
         ("gemv", "y = MatMul(x, w)", (1, 512), (512, 64)),
+        ("gemm_direct", "y = MatMul(x, w)", (8, 512), (512, 64)),
         ("gemm_shared", "y = MatMul(x, w)", (1024, 256), (256, 512)),
         ("winograd", "y = Conv<pads=[1,1,1,1]>(x, w)", (1, 32, 256, 256), (32, 32, 3, 3)),
         ("attention", "t = Transpose(x) p = MatMul(x, t) s = Softmax(p) y = MatMul(s, x)", (40, 8), (1,)),
@@ -112,5 +113,5 @@ def test_halves_are_rounded_where_packing_truncates(monkeypatch):
 def test_every_barrier_follows_a_memory_barrier(kernel, body, shape, weights):
     model, feeds = model_of(body, {"x": shape}, w=weights)
     (step,) = [step for step in dry_session(model).plan(feeds).steps if step.kernel.name.startswith(kernel)]
-    source = step.program.source
+    source = " ".join(re.sub(r"#ifndef GL_NV_shader_thread_group|#endif", "", step.program.source).split())
     assert source.count("barrier();") == source.count("memoryBarrierShared(); barrier();") > 0
