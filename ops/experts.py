@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce as fold
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,9 @@ from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, clamp, minimum
 from texelrt.glsl.ir.expr import Expr
-from texelrt.glsl.ir.kinds import INDEX, INT, UINT
+from texelrt.glsl.ir.index import flatten
+from texelrt.glsl.ir.kinds import INDEX
+from texelrt.glsl.ir.packed import packed
 from texelrt.glsl.ir.reduce import reduce, total
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute
@@ -166,35 +167,30 @@ def mixture_of_experts(
     return _mixture(x, chosen, shares, layers, activation)
 
 
-def _codes(packed: Tensor, bits: int) -> Callable[..., Expr]:
-    """Reads codes that lie lowest first along the last axis of bytes. The device holds them as words, still packed."""
-    *rows, count = packed.shape
-    padded = views.pad(packed, (0,) * packed.rank, (*[0] * len(rows), -count % 4))
-
-    def word(*at: Expr) -> Expr:
-        return fold(Expr.__or__, [padded[(*at[:-1], 4 * at[-1] + byte)].to(UINT) << 8 * byte for byte in range(4)])
-
-    words = compute((*rows, ceil_div(count, 4)), np.uint32, word)
+def _codes(stream: Tensor, bits: int) -> Callable[..., Expr]:
+    """Reads codes that lie lowest first along the last axis of bytes. They stay packed on the device."""
+    *rows, count = stream.shape
+    matrix = packed(views.reshape(stream, (prod(rows), count)), 1)
 
     def code(*at: Expr) -> Expr:
-        first, shift = at[-1] * bits // 32, at[-1] * bits % 32
-        field = words[(*at[:-1], first)] >> shift
-        if 32 % bits:  # it may run on into the next word
-            field |= words[(*at[:-1], minimum(first + 1, words.shape[-1] - 1))] << 1 << 31 - shift
-        return (field & (1 << bits) - 1).to(INT)
+        row, first, shift = flatten(at[:-1], rows), at[-1] * bits // 8, at[-1] * bits % 8
+        field = matrix[row, first]
+        if 8 % bits:  # it may run on into the next byte
+            field |= matrix[row, minimum(first + 1, count - 1)] << 8
+        return (field >> shift) & (1 << bits) - 1
 
     return code
 
 
-def _dequantized(packed: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, inputs: int, block: int) -> Element:
-    experts, outputs, _ = packed.shape
+def _dequantized(codes: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, inputs: int, block: int) -> Element:
+    experts, outputs, _ = codes.shape
     blocks = ceil_div(inputs, block)
     fits = scales.shape == (experts, outputs, blocks) or (blocks == 1 and scales.shape == (experts, outputs))
     require(fits, f"scales of shape {list(scales.shape)} are not [{experts}, {outputs}] by {blocks} blocks")
     if zeros is not None:
         expected = (*scales.shape[:-1], ceil_div(scales.shape[-1] * bits, 8))
         require(zeros.shape == expected, f"zero points have the shape {list(zeros.shape)}, not {list(expected)}")
-    code, zero = _codes(packed, bits), None if zeros is None else _codes(zeros, bits)
+    code, zero = _codes(codes, bits), None if zeros is None else _codes(zeros, bits)
 
     def weight(expert: Expr, output: Expr, k: Expr) -> Expr:
         at = (expert, output, k // block)[: scales.rank]
@@ -256,9 +252,9 @@ def quantized_mixture_of_experts(
     def layer(inputs_of_node: tuple[Any, ...], own_bits: int, outputs: int, inputs: int) -> _Layer:
         (weights, scales, bias, zeros), bits = inputs_of_node, own_bits or expert_weight_bits
         require(scales is not None and weights.dtype == np.uint8, "experts' weights must be bytes, with scales")
-        packed = _by_output(weights, experts, outputs, inputs, bits)
+        codes = _by_output(weights, experts, outputs, inputs, bits)
         block = block_size if block_size > 0 and scales.rank == 3 else ceil_div(inputs, (*scales.shape, 1)[2])
-        return _Layer(experts, outputs, inputs, _dequantized(packed, scales, zeros, bits, inputs, block), bias)
+        return _Layer(experts, outputs, inputs, _dequantized(codes, scales, zeros, bits, inputs, block), bias)
 
     layers = [
         layer((weights1, scales1, bias1, zeros1), fc1_expert_weight_bits, activation.parts * inner, width),
