@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from gl_application import application_context, parse, pixels, texture_of
+from planning_tools import Llama
 from tza_files import tza_bytes
 
 import texelrt
@@ -39,6 +40,10 @@ def setting(page, context):
         Path("rt_hdr_alb_nrm.tza").write_bytes(tza_bytes(oidn.seeded_weights("small", 9)))
         color, albedo, normal = (pixels(16, 16, seed=seed) for seed in range(3))
         names |= {"color": color, "albedo": albedo, "normal": normal}
+    if page.name == "decoding.md":
+        Path("smollm2").mkdir()
+        onnx.save(Llama(layers=1, heads=3, inner=8, vocabulary=64).graph(), "smollm2/model.onnx")
+        names["prompt"] = [1, 2, 3]
     if page.name == "textures.md":
         names["classifier"] = session_of(
             "(float[1, 3, H, W] input) => (float[1, 3, 1, 1] y) { y = GlobalAveragePool(input) }", context=context

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 with patch.object(sys, "path", [*sys.path, str(Path(__file__).parents[2])]):
     from benchmarks import planning
+    from benchmarks.llama import Llama as Llama
 
 
 def model_of(body, feeds, outputs="y", opset=21, **constants):
