@@ -26,7 +26,8 @@ LENGTHS = (100, 2000)
 PRODUCTS = ((4096, 11008), (11008, 4096), (4096, 4096))
 CYCLED_BYTES = 200_000_000  # four times a large L2 cache, so that every weight comes from memory
 BLOCK = 32
-_STEPS, _ROUNDS, _PRODUCT_RUNS = 32, 5, 30
+_STEPS, _ROUNDS, _PRODUCT_RUNS = 32, 5, 10
+_WARM_UP_SECONDS = 1
 
 
 def _check(got: Outputs, expected: Outputs, subject: str) -> None:
@@ -103,8 +104,14 @@ def product_seconds(depth: int, columns: int, bits: int) -> tuple[float, int]:
     with TimedSession(_products(weights, count, depth, columns)) as session:
         feeds = {f"x{index}": session.to_device(x) for index in range(count)}
         _check(session.run(None, feeds)[:1], [x @ _as_matrix(*weights)], f"{depth} by {columns} in {bits} bits")
-        session.warm_up(feeds)
-        return median(sum(session.time_passes(feeds).values()) for _ in range(_PRODUCT_RUNS)) / count, size
+        # Runs that wait for their results leave the GPU so idle that it lowers its clocks.
+        deadline = perf_counter() + _WARM_UP_SECONDS
+        while perf_counter() < deadline:
+            for _ in range(_PRODUCT_RUNS):
+                session.run(None, feeds, keep_on_device=True)
+            session.synchronize()
+        runs = [session.time_passes(feeds, keep_on_device=True) for _ in range(_PRODUCT_RUNS)]
+        return median(sum(timings.values()) for timings in runs) / count, size
 
 
 def product_lines() -> Iterator[str]:

@@ -15,8 +15,11 @@ from texelrt.device.protocol import DeviceValue
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.loading.declared_shapes import check_shapes
 from texelrt.loading.graph import Graph, ValueType
+from texelrt.runtime.device_tensor import DeviceTensor
+from texelrt.runtime.growing import GrowingTensor
 
 _UNDECLARED = ValueType("undeclared")
+_DEVICE_TENSORS = frozenset({DeviceTensor, GrowingTensor})
 
 
 class FeedChecker:
@@ -32,9 +35,9 @@ class FeedChecker:
         without_default = [info for info in graph.inputs if info.name not in graph.initializers]
         self._required = [info.name for info in without_default if info.type.kind != "optional"]
         self._absent: dict[str, object] = {info.name: None for info in without_default if info.type.kind == "optional"}
-        self._last_accepted: list[tuple[str, object]] | None = None
+        self._last_accepted: list[tuple[str, Any]] | None = None
 
-    def prepare(self, feed: Mapping[str, object]) -> dict[str, object]:
+    def prepare(self, feed: Mapping[str, Any]) -> dict[str, object]:
         """Each value as a C-ordered array in native byte order, a `DeviceValue`, a list of these, or None.
 
         An omitted optional is None. An omitted input that has an initializer stays omitted. Arrays that need no
@@ -43,9 +46,11 @@ class FeedChecker:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise InputError(f"the feed must be a dict from input names to arrays, not {type(feed).__name__}")
         prepared = self._absent.copy()
-        shapes: list[tuple[str, object]] = []
+        shapes: list[tuple[str, Any]] = []
         for name, value in feed.items():
-            if type(value) is np.ndarray and value.dtype is self._plain_dtypes.get(name) and value.flags.c_contiguous:
+            kind = type(value)
+            is_plain = value.flags.c_contiguous if kind is np.ndarray else kind in _DEVICE_TENSORS
+            if is_plain and value.dtype is self._plain_dtypes.get(name):
                 shapes.append((name, value.shape))
             elif name in self._types:
                 value = _convert(value, self._types[name], f"input {name!r}")
@@ -55,8 +60,7 @@ class FeedChecker:
             prepared[name] = value
         if shapes != self._last_accepted:
             self._check_presence(prepared)
-            arrays = {name: x for name, x in prepared.items() if isinstance(x, np.ndarray | DeviceValue)}
-            check_shapes(self._types, {name: tuple(x.shape) for name, x in arrays.items()})
+            check_shapes(self._types, {name: tuple(shape) for name, shape in shapes if shape is not None})
             self._last_accepted = shapes
         return prepared
 

@@ -53,5 +53,6 @@ def answer_of_feeds(
         shape = value.shape
         key += name, value.dtype, len(shape), getattr(value, "placement", None)
         numbers += shape
-    key += [(name, value is None) for name, value in feeds.items() if name not in tensors]
+    if tensors.keys() != feeds.keys():
+        key += [(name, value is None) for name, value in feeds.items() if name not in tensors]
     return Answer(tuple(key), tuple(numbers))

@@ -294,6 +294,8 @@ class Branches:
         """`sizes` end with the answer's numbers."""
         for numbers in (answer.numbers, None):
             candidates = self._segments.get((answer.key, numbers), ())
+            if len(candidates) == 1 and candidates[0].accepts is None:
+                return candidates[0]
             fitting = [each for each in candidates if each.accepts is None or each.accepts(sizes)]
             if fitting:
                 return fitting[0] if len(fitting) == 1 else min(fitting, key=lambda each: each.misfit(sizes))

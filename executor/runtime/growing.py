@@ -35,6 +35,7 @@ class _Room:
         self.flat, self._owner = workspace.new_tensor(whole, dtype, backend)
         self.placement = Placement(backend, axis, like.width_bits)
         self.tensors: list[tuple[int, weakref.ref[GrowingTensor]]] = []  # with their texels, the shortest first
+        self.most_listed = 16
 
     def texels_in_use(self) -> int:
         while self.tensors and self.tensors[-1][1]() is None:
@@ -49,8 +50,9 @@ class GrowingTensor(DeviceTensor):
         self.shape, self.dtype, self.placement = shape, dtype, room.placement
         self._device, self._room, self._texels = workspace.device, room, prod(shape) // 4
         self.block = room.flat.blocks[0]
-        if len(room.tensors) >= 16:
+        if len(room.tensors) > room.most_listed:  # twice as many as were alive, so that this takes constant time
             room.tensors = [each for each in room.tensors if each[1]() is not None]
+            room.most_listed = 16 + 2 * len(room.tensors)
         room.tensors.append((self._texels, weakref.ref(self)))
 
     @classmethod

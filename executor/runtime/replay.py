@@ -28,7 +28,6 @@ from texelrt.glsl.errors import InputError, LimitError, TexelError, error_at
 from texelrt.glsl.ir.evaluate import evaluate
 from texelrt.glsl.ir.kinds import is_float, is_numeric
 from texelrt.glsl.ir.tracing import Trace
-from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.growing import GrowingTensor
 from texelrt.runtime.stack import Stack
 from texelrt.runtime.workspace import Workspace
@@ -43,7 +42,7 @@ class Terminable(Protocol):
     terminate: bool
 
 
-@dataclass
+@dataclass(slots=True)
 class Replay:
     """`follow` and `outputs` need the device entered. The rest is the compiler's `Runner`, and enters it as needed."""
 
@@ -160,6 +159,12 @@ class Replay:
         return state
 
     def _deliver(self, result: Result, name: str, destination: Destination) -> Any:
+        if (
+            type(result) is HostValue
+            and destination == "device"
+            and not isinstance(self.values[result.name], np.ndarray)
+        ):
+            return self.values[result.name]  # a device tensor never changes, so it is its own copy
         if not isinstance(destination, str):
             return self._draw(result, name, destination)
         if destination == "host" or result is None:
@@ -168,8 +173,6 @@ class Replay:
             return [self._deliver(item, name, destination) for item in result]
         if isinstance(result, Stored):
             return self.workspace.keep(result)
-        if isinstance(result, HostValue) and isinstance(self.values[result.name], DeviceTensor):
-            return self.values[result.name]
         if isinstance(result, NewCache):
             workspace, dtype = self.workspace, result.rows.dtype
             rows, shape = workspace.flat(result.rows), tuple(map(workspace.value, result.shape))

@@ -95,7 +95,7 @@ class Runtime:
         )
         answer, plans_before = answer_of_feeds(feeds, tensors, outputs, kept), self.plans_built
         self._runs += 1
-        self._random_key[1] = (self._runs - 1) % 2**32
+        self._random_key[1] = (self._runs - 1) & 0xFFFFFFFF
         tensors[RANDOM_KEY] = self._random_key
         run = Replay(self.workspace, self._runs, tensors, options, destinations)
         try:

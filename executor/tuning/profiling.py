@@ -50,12 +50,12 @@ class TimedSession(InferenceSession):
         while not self.device.software and perf_counter() < deadline:
             self.run(None, feeds)
 
-    def time_passes(self, feeds: Feeds) -> Timings:
+    def time_passes(self, feeds: Feeds, *, keep_on_device: bool = False) -> Timings:
         workspace = self._open_runtime().workspace
         timings: list[tuple[Step, float]] = []
         workspace.timings = timings
         try:
-            self.run(None, feeds)
+            self.run(None, feeds, keep_on_device=keep_on_device)
         finally:
             workspace.timings = None
         return dict(timings)

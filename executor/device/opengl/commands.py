@@ -90,7 +90,8 @@ class CallList(Commands):
     def run(self, values: Sequence[int], bound: Sequence[Block]) -> None:
         if bound or values is not self._values:
             self._fill(values, bound)
-        self._staging.busy |= bool(self._calls)
+        if self._calls:
+            self._staging.busy = self._device.has_unflushed_work = True
         for function, arguments in self._calls:
             function(*arguments)
 

@@ -33,6 +33,7 @@ class OpenGLDevice(Device):
         self.gl = Functions(context)
         self._lock = threading.RLock()
         self._entered = False
+        self.has_unflushed_work = False  # passes that the driver may hold back, since nothing has waited for them
         self._process = os.getpid()
         self._garbage: list[Callable[[], None]] = []
         self._reset_status, self._lost = reset_status(context, self.gl), False
@@ -71,6 +72,9 @@ class OpenGLDevice(Device):
                     result = work(*arguments)
                     if self._garbage:
                         self._release_garbage()
+                    if self.has_unflushed_work:
+                        self.has_unflushed_work = False
+                        self.gl.Flush()
                     self.check_reset()  # last, so that it vouches for all that was read
                     return result
                 except BaseException as error:

@@ -96,6 +96,7 @@ def _copy(target: Array, source: Array, chunks: Iterable[slice]) -> None:
 
 
 def _await(device: OpenGLDevice, fence: int) -> None:
+    device.has_unflushed_work = False
     while (status := device.gl.ClientWaitSync(fence, _FLUSH, _PATIENCE_NS)) == _TIMEOUT_EXPIRED:
         device.check_reset()
     if status not in (_ALREADY_SIGNALED, _CONDITION_SATISFIED):  # on a lost context, Mesa gives 0

@@ -52,13 +52,17 @@ def candidates(product: Product, b: Tensor, target: Target) -> list[Streaming]:
         return []
     if hint(sizes.rows) > _MOST_ROWS or b.size < _FEWEST_WEIGHTS or sizes.depth < _SHORTEST_SUM:
         return []
+    texels, enough = quads(sizes.columns), 0.9 * target.processors
     # Wide tiles read longer runs of memory, but there must be enough of them to fill the device.
-    lanes = next((each for each in (8, 4) if quads(sizes.columns) >= 2 * each * target.processors), 2)
-    longest = 32 if b.is_packed else 8
-    steps = [each for each in (4, 8, 16, 32) if each <= longest and (each > 4 or not b.is_packed)]
-    step = next((each for each in steps if sizes.depth <= each * _GROUP // lanes), longest)
-    others = [Streaming(each, _GROUP // each, length) for each in (2, 4, 8) for length in steps[-2:]]
-    return list(dict.fromkeys([Streaming(lanes, _GROUP // lanes, step), *others]))
+    lanes = next((each for each in (8, 4) if texels >= each * enough), 2)
+    # Few work groups have to be large, to keep enough loads in flight. Several rows leave no shared memory for that.
+    large = 1024 if texels <= lanes * target.processors else 512
+    invocations = large if lanes > 2 and is_literal(sizes.rows, 1) and large * 32 <= target.shared_bytes else _GROUP
+    steps = (8, 16) if b.is_packed else (4, 8)
+    step = steps[sizes.depth > steps[0] * invocations // lanes]
+    split = min(invocations // lanes, max(_GROUP // lanes, 1 << (sizes.depth // step - 1).bit_length()))
+    others = [Streaming(each, _GROUP // each, length) for each in (2, 4, 8) for length in steps]
+    return list(dict.fromkeys([Streaming(lanes, split, step), *others]))
 
 
 def multiply(product: MatrixProduct, a: Tensor, b: Tensor, streaming: Streaming) -> Tensor:
