@@ -12,7 +12,7 @@ from texelrt.glsl.ir.kinds import INT, integer_range, kind_of
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute
 
-_FEWEST_CODES = 1024
+_FEWEST_CODES = 256
 
 
 def packed(codes: Tensor, axis: int) -> Tensor:
