@@ -45,13 +45,23 @@ class Step:
 
     @classmethod
     def of(
-        cls, batch: int, length: int, capacity: int, total: int, lasts: Tensor, counts: Tensor | None, window: int
+        cls,
+        batch: int,
+        length: int,
+        capacity: int,
+        total: int,
+        lasts: Tensor,
+        counts: Tensor | None,
+        window: int,
+        *,
+        within_total: bool,
     ) -> Step:
-        """`capacity` is the length of the past."""
+        """`capacity` is the length of the past. Unless `within_total`, a sequence may fill it whatever `total` says."""
         require(lasts.size == batch, f"seqlens_k has {lasts.size} entries for {batch} sequences")
         require(window <= capacity or not window, f"a cache of {capacity} does not hold a window of {window}")
         lasts, is_padded = views.reshape(lasts, (batch,)), counts is not None or total == length
-        fewest, most = 1 if is_padded else length, total if is_padded or window else greatest(total, capacity)
+        fewest = 1 if is_padded else length
+        most = total if within_total or is_padded or window else greatest(total, capacity)
         extremes = _shortest_and_longest(lasts)
         if extremes is None:
             check_range(lasts, fewest - 1, most - 1, _DOES_NOT_FIT)

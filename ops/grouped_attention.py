@@ -114,7 +114,8 @@ def group_query_attention(
     q, k, v = map(in_heads, (query, key, value), heads)
     batch, _, length, _ = q.shape
     capacity, window = 0 if past_key is None else past_key.shape[2], local_window_size if sliding_window_cache else 0
-    step = Step.of(batch, length, capacity, total, last_positions, query_counts, window)
+    has_columns = bias is not None or qk_output > 0  # `total` of them
+    step = Step.of(batch, length, capacity, total, last_positions, query_counts, window, within_total=has_columns)
 
     if query_norm is not None and key_norm is not None:
         q = rms_normalization(q, query_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)
@@ -139,8 +140,6 @@ def group_query_attention(
     present_value, values = cached(v, past_value, v_quant_type, value_scale)
     require_fitting_heads(q, keys, values)
     values, attended = step.without_stale_rows(values), keys.shape[2]
-    if bias is not None or qk_output:
-        require(step.longest <= total, "seqlens_k passes total_sequence_length")
     has_sinks = sinks is not None or smooth_softmax == 1
     if has_sinks:  # a sink is one more key, whose value is zero
         keys, values = (views.pad(x, (0,) * 4, (0, 0, 1, 0)) for x in (keys, values))

@@ -144,12 +144,27 @@ def test_steps_share_one_plan(capacity, backend):
         assert session.stats().plans_built == 2
 
 
-def test_a_plan_that_is_made_without_running_needs_no_lengths():
-    model, feeds = grouped(1, 5, [5], 6, **TURNS)
-    model.graph.input.remove(next(info for info in model.graph.input if info.name == "in6"))
-    model.graph.initializer.add(name="in6", data_type=model.graph.input[5].type.tensor_type.elem_type, int32_data=[6])
-    del feeds["in6"]
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_cache_that_is_fed_back_grows_in_one_block(backend):
+    expected = kept = buffer([0], 0)
+    with Session(with_free_sizes(grouped(1, 0, [0], 1, **TURNS)[0]), backend) as session:
+        blocks = []
+        for length in (3, 1, 1, 1, 1):
+            total = expected[0].shape[2] + length
+            model, feeds = grouped(length, expected, [total - 1], total, **TURNS)
+            y, *kept = session.run(None, feeds | {"in3": kept[0], "in4": kept[1]}, keep_on_device=["out1", "out2"])
+            wanted, *expected = reference(model, feeds)
+            assert_same([y, *map(np.asarray, kept)], [wanted, *expected])
+            blocks.append(getattr(kept[0], "block", None))
+        assert blocks[-1] is blocks[-2] is blocks[-3] is not None
+
+
+@pytest.mark.parametrize("past", [5, 8])
+def test_a_plan_that_is_made_without_running_needs_no_lengths(past, monkeypatch):
+    model, feeds = grouped(1, buffer([5], past), [5], 6, constant=[6], bias=normal(1, 1, 1, 6), **TURNS)
     assert dry_session(model).plan(feeds).steps
+    monkeypatch.setattr("texelrt.ops.cache_steps._shortest_and_longest", lambda lasts: None)
+    check_model(model, feeds, paths=["webgl2"])
 
 
 @pytest.mark.parametrize("lasts", [[6], [0], [-1]])
