@@ -1,20 +1,22 @@
-"""Plans a model to look at its passes. That needs no device, unless the trace depends on run-time values."""
+"""Plans a model to look at its passes or guards. That needs no device, unless the trace depends on run-time values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from texelrt.api.feeds import FeedChecker
 from texelrt.compiler.compiler import Compiler
-from texelrt.compiler.plan import Step
-from texelrt.compiler.recorder import NeedsRunError
+from texelrt.compiler.feed_shapes import tensor_feeds
+from texelrt.compiler.plan import Answer, Branches, Segment, Step
+from texelrt.compiler.recorder import NeedsRunError, TraceTrip
 from texelrt.compiler.tuning_file import location, stored_chooser
 from texelrt.device.opengl.discovery import open_device
 from texelrt.device.protocol import Device
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array, Shape
+from texelrt.glsl.ir.sizes import Guard
 from texelrt.glsl.target import Backend, Target
 from texelrt.limits import Limits
 from texelrt.loading.graph import Model
@@ -27,10 +29,43 @@ def plan_model(model: Model, feed: Mapping[str, Array], backend: Backend) -> tup
     outputs: list[Any]
     try:
         segment, outputs = _compiler_without_running(model, backend).compile(feeds, names)
-        steps = list(segment.steps)
+        segments = [segment]
     except NeedsRunError:
-        steps, outputs = _plan_by_running(model, feeds, names, backend)
-    return steps, [getattr(output, "shape", None) for output in outputs]
+        segments, outputs = _plan_by_running(model, feeds, names, backend, {})
+    return [step for each in segments for step in each.steps], [getattr(output, "shape", None) for output in outputs]
+
+
+def guards_of(
+    model: Model, feed: Mapping[str, Array], backend: Backend, free: Mapping[tuple[str, int], Hashable]
+) -> tuple[list[Guard], dict[tuple[str, int], int]]:
+    """Of a plan in which the axes in `free` are, those with equal values as one size. And the feeds' sizes in order."""
+    feeds, names = FeedChecker(model.graph).prepare(feed), tuple(info.name for info in model.graph.outputs)
+    try:
+        compiler = _freeing(_compiler_without_running(model, backend), free)
+        segments = [compiler.compile(feeds, names, runner=_NoDevice()).segment]
+    except NeedsRunError:
+        segments, _ = _plan_by_running(model, feeds, names, backend, free)
+    sizes = {(name, at): size for name, value in tensor_feeds(feeds).items() for at, size in enumerate(value.shape)}
+    return [guard for segment in segments for guard in segment.guards], sizes
+
+
+class _NoDevice:
+    """A runner that can answer nothing. With no runner at all, a loop would unroll and so pin its count."""
+
+    def choose(self, branches: Branches, answer: Answer) -> None:
+        return None
+
+    def execute(self, segment: Segment) -> None:
+        return None
+
+    def ask(self, segment: Segment, trace_trip: TraceTrip | None = None) -> NoReturn:
+        raise NeedsRunError("it needs a run-time value")
+
+
+def _freeing(compiler: Compiler, free: Mapping[tuple[str, int], Hashable]) -> Compiler:
+    for place, kin in free.items():
+        compiler.variation.assume_free(place, kin)
+    return compiler
 
 
 def _compiler_without_running(model: Model, backend: Backend) -> Compiler:
@@ -50,12 +85,16 @@ def _compiler_on(device: Device, model: Model, backend: Backend) -> Compiler:
 
 
 def _plan_by_running(
-    model: Model, feeds: Mapping[str, Any], names: tuple[str, ...], backend: Backend
-) -> tuple[list[Step], list[Any]]:
+    model: Model,
+    feeds: Mapping[str, Any],
+    names: tuple[str, ...],
+    backend: Backend,
+    free: Mapping[tuple[str, int], Hashable],
+) -> tuple[list[Segment], list[Any]]:
     device = open_device(None)
-    runtime = Runtime(_compiler_on(device, model, backend), device)
+    runtime = Runtime(_freeing(_compiler_on(device, model, backend), free), device)
     try:
         outputs = runtime.run(feeds, names)
-        return [step for segment in runtime.segments() for step in segment.steps], outputs
+        return runtime.segments(), outputs
     finally:
         device.call(runtime.release)

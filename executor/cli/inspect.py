@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from texelrt.cli.arguments import Commands, add_command, add_json_option
 from texelrt.cli.console import print_json, print_table, printable
 from texelrt.cli.samples import add_sample_options, sample_feed
+from texelrt.glsl.errors import DeviceError, TexelError, UnsupportedError
 
 if TYPE_CHECKING:
     from texelrt.compiler.plan import Step
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
 
 def register(commands: Commands) -> None:
     parser = add_command(
-        commands, "inspect", "list a model's inputs, outputs, operators and what is unsupported", inspect
+        commands, "inspect", "list a model's inputs, outputs, operators, free axes and what is unsupported", inspect
     )
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
     parser.add_argument("--shaders", type=Path, metavar="DIR", help="write the model's GLSL into this folder")
-    parser.add_argument("--backend", choices=("fragment", "compute"), default="fragment", help="whose shaders to write")
+    parser.add_argument("--backend", choices=("fragment", "compute"), default="fragment", help="the path to plan for")
     add_sample_options(parser)
     add_json_option(parser)
 
@@ -46,6 +47,7 @@ def inspect(arguments: argparse.Namespace) -> int:
         report["passes"] = len(steps)
         if arguments.shaders:
             report["shaders"] = _write_shaders(steps, arguments.shaders, arguments.backend)
+    report |= {"axes": []} if report["unsupported"] else _describe_axes(model, arguments)
     if arguments.json:
         print_json(report)
     else:
@@ -72,6 +74,23 @@ def _describe(model: Model) -> dict[str, Any]:
     }
 
 
+def _describe_axes(model: Model, arguments: argparse.Namespace) -> dict[str, Any]:
+    """The rest of the report is of use even where the model cannot be traced."""
+    from texelrt.cli.free_axes import free_axes
+
+    types = [info.type for info in model.graph.inputs if info.name not in model.graph.initializers]
+    shapes = [each.shape for each in types if each.kind == "tensor"]
+    if all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
+        return {"axes": []}
+    try:
+        axes = free_axes(model, sample_feed(model.graph, arguments), arguments.backend)
+    except (DeviceError, UnsupportedError) as error:
+        return {"axes": [], "axes_unknown": str(error)}
+    except TexelError as error:
+        return {"axes": [], "axes_unknown": f"--shape or -i is needed, since the model takes no sample: {error}"}
+    return {"axes": [axis.report() for axis in axes]}
+
+
 def _write_shaders(steps: list[Step], folder: Path, backend: str) -> list[dict[str, Any]]:
     """One file for each distinct source, numbered in the order of first use. No name comes from the model."""
     nodes_by_source: dict[str, dict[str, None]] = {}
@@ -92,6 +111,7 @@ def _print_report(report: dict[str, Any]) -> None:
         rows += [(role, each["name"], each["type"], _shape_text(each["shape"])) for each in report[f"{role}s"]]
     print_table(rows)
     print()
+    _print_axes(report)
     operators = [(each["name"], each["domain"], each["opset"], each["count"]) for each in report["operators"]]
     print_table([("operator", "domain", "opset", "nodes"), *operators])
     passes = f", {report['passes']:,} passes" if "passes" in report else ""
@@ -102,6 +122,23 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"Unsupported nodes: {len(report['unsupported']) or 'none'}")
     for each in report["unsupported"]:
         print(printable(f"  {each['node']}: {each['reason']}"))
+
+
+def _print_axes(report: dict[str, Any]) -> None:
+    if "axes_unknown" in report:
+        print(printable(f"Free axes are not known: {report['axes_unknown']}"), end="\n\n")
+    elif report["axes"]:
+        rows = [(each["name"], each["sample"], _axis_text(each)) for each in report["axes"]]
+        print_table([("axis", "tried at", "in a plan"), *rows])
+        print()
+
+
+def _axis_text(axis: dict[str, Any]) -> str:
+    if axis["free"] is None:
+        return "not known; give a size above 1 with --shape"
+    if not axis["free"]:
+        return f"pinned by {axis['pinned_by']}"
+    return ", ".join(["free", *[f"{each['text']} ({each['node']})" for each in axis["constraints"]]])
 
 
 def _shape_text(shape: tuple[int | str | None, ...] | None) -> str:

@@ -253,7 +253,10 @@ def _keep_to_class(texels: int) -> None:
     if is_free(texels):
         now = value_of(texels)
         lo = now // _CLASS_FACTOR if now > _CLASS_FACTOR * _LITTLE_WORK else 0
+        trace = current()
+        outer, trace.origin = trace.origin, ""  # no node asks for it
         holds = lo <= texels <= _CLASS_FACTOR * max(now, _LITTLE_WORK)
+        trace.origin = outer
         assert holds
 
 
