@@ -89,6 +89,8 @@ class Bundle:
             "writes": [self._texture(place, slots) for place in step.outputs],
             "size": step.size,
         }
+        if step.parts is not None and step.parts > 1:
+            entry["parts"] = step.parts
         return entry | {"numbers": [value_of(number) for number in step.numbers]} if step.numbers else entry
 
     def _texture(self, place: Slot | Bound | Weight, slots: Mapping[Slot, int]) -> int:

@@ -14,7 +14,7 @@ const FORMAT = 1;
  * @typedef {{texture: number, size: Size, texels: number}} Piece  row-major values, four to a texel
  * @typedef {{min: number, max: number, message: string}} Range
  * @typedef {Api.TensorInfo & {pieces: Piece[], ranges?: Range[]}} Port  an input or an output
- * @typedef {{shader: number, reads: number[], writes: number[], size: Size, numbers?: number[]}} Step
+ * @typedef {{shader: number, reads: number[], writes: number[], size: Size, numbers?: number[], parts?: number}} Step
  * @typedef {{pieces: Piece[], messages: string[]}} Faults  a flag for each message
  * @typedef {{inputs: Port[], steps: Step[], outputs: Port[], faults?: Faults, random?: Piece[]}} Plan
  * @typedef {object} Bundle
@@ -557,10 +557,10 @@ class Device {
   }
 
   /**
-   * One pass into the bound framebuffer.
+   * One pass into the bound framebuffer. A long one is submitted in `parts`, so that the GPU is not reset.
    * @param {string} source @param {WebGLTexture[]} reads @param {Size} size @param {number[]} [numbers]
    */
-  draw(source, reads, size, numbers) {
+  draw(source, reads, size, numbers, parts = 1) {
     const { gl } = this;
     const program = this.compile(source);
     this.use(program);
@@ -569,15 +569,20 @@ class Device {
       gl.activeTexture(gl.TEXTURE0 + unit);
       gl.bindTexture(gl.TEXTURE_2D, texture);
     });
-    gl.viewport(0, 0, ...size);
-    gl.drawArrays(gl.TRIANGLES, 0, 3);
+    const [width, height] = size;
+    const rows = Math.ceil(height / Math.max(1, parts));
+    for (let first = 0; first < height; first += rows) {
+      gl.viewport(0, first, width, Math.min(rows, height - first));
+      gl.drawArrays(gl.TRIANGLES, 0, 3);
+      if (parts > 1) gl.flush();
+    }
   }
 
   /** @param {Step[]} steps */
   replay(steps) {
-    for (const { shader, reads, writes, size, numbers } of steps) {
+    for (const { shader, reads, writes, size, numbers, parts } of steps) {
       this.framebuffer(writes);
-      this.draw(this.bundle.shaders[shader], reads.map((index) => this.textures[index]), size, numbers);
+      this.draw(this.bundle.shaders[shader], reads.map((index) => this.textures[index]), size, numbers, parts);
     }
   }
 

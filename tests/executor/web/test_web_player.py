@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ from chromium import decode, encode
 from harness import assert_same, graph_model, node_model, normal, reference
 from onnx.helper import make_node
 
+import texelrt
+from texelrt.glsl.target import Target
 from texelrt.models import fashion
 
 FORMAT_1 = Path(__file__).with_name("format1")
@@ -52,6 +56,32 @@ def test_limits_and_precision(browser, options, tolerance):
     feeds = {"x": normal(1, 8, 47, 49)}
     model = graph_model(nodes, feeds, ["y"], {"w": normal(8, 8, 3, 3) / 9})
     assert_outputs(browser.run(browser.export(model, **options), feeds)[0], model, feeds, atol=tolerance)
+
+
+def test_a_long_pass_is_drawn_in_flushed_parts(browser, monkeypatch):
+    model, feeds = node_model("Conv", [normal(1, 8, 40, 41), normal(16, 8, 3, 3) / 8], constant=[1])
+    exporting = sys.modules[texelrt.export.__module__]
+    monkeypatch.setattr(exporting, "Target", partial(Target, longest_work=300_000))
+    url = browser.export(model)
+    steps = json.loads((browser.folder / url).read_text())["plans"][0]["steps"]
+    outputs, calls = browser.script(
+        """
+        const calls = [], context = WebGL2RenderingContext.prototype, { viewport, flush } = context;
+        context.viewport = function (...box) { calls.push(box[3]); viewport.apply(this, box); };
+        context.flush = function () { calls.push(0); flush.call(this); };
+        try { return [(await runAll(url, [feeds]))[0], calls]; }
+        finally { Object.assign(context, { viewport, flush }); }
+        """,
+        url=url,
+        feeds=encode(feeds),
+    )
+    assert_outputs(decode(outputs), model, feeds)
+    longest = max(steps, key=lambda step: step.get("parts", 1))
+    height = longest["size"][1]
+    rows = -(-height // longest["parts"])
+    flushed_parts = [call for first in range(0, height, rows) for call in (min(rows, height - first), 0)]
+    assert len(flushed_parts) >= 6
+    assert any(calls[at : at + len(flushed_parts)] == flushed_parts for at in range(len(calls)))
 
 
 def test_every_type_comes_back_as_it_went_in(browser):
