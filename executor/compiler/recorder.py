@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -35,6 +36,7 @@ from texelrt.compiler.tuning_file import Chooser
 from texelrt.glsl.codegen.layout import Layout, quads
 from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir import size_tensors, views
+from texelrt.glsl.ir.algebra import pick
 from texelrt.glsl.ir.expr import const
 from texelrt.glsl.ir.faults import guard_output
 from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, is_numeric
@@ -186,10 +188,9 @@ class Recorder(Trace):
     def random_key(self) -> Tensor:
         self._random_key = self._random_key or placeholder(RANDOM_KEY, [2], np.dtype(np.uint32))
         self._random_calls += 1
-        call = const(self._random_calls, UINT)
-        for trip in self._trips:
-            call = call * const(_ODD_MIXER, UINT) + const(trip, UINT)
-        return views.concat([self._random_key, compute([1], np.uint32, lambda _: call)], 0)
+        key = self._random_key
+        run = reduce(lambda word, trip: word * const(_ODD_MIXER, UINT) ^ const(trip, UINT), self._trips, key[1])
+        return compute([3], np.uint32, lambda at: pick(at, [key[0], run, const(self._random_calls, UINT)]))
 
     def choose(self, problem: str, candidates: Callable[[], Sequence[Choice]], default: Choice) -> Choice:
         chosen: Choice = self.chooser(problem, candidates, default) if self.chooser else default

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
 from texelrt.glsl.ir.interning import Interner
-from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, INDEX, Kind
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, INDEX, UINT, Kind
 from texelrt.glsl.ir.sizes import (
     Dim,
     is_free,
@@ -160,6 +160,8 @@ def node(
 
 def const(value: float, kind: Kind = INDEX) -> Expr:
     if type(value) is Dim:
+        if kind is UINT and value > DEVICE_RANGES[INDEX][1]:  # uniforms are signed, and the cast wraps it back
+            value -= 2**32
         return algebra.cast(node("const", INDEX, (), value, (value, value)), kind)
     if kind is FLOAT:
         return node("const", FLOAT, (), float(value))

@@ -112,7 +112,7 @@ class Trace:
         return plain()
 
     def random_key(self) -> Tensor:
-        """Three uint32s: one random for each session, the number of the run, and the number of this call in it."""
+        """Three uint32s: one random for each session, one that tells the run and trip, and the number of this call."""
         raise UnsupportedError("it needs random numbers")
 
     def choose(self, problem: str, candidates: Callable[[], Sequence[Choice]], default: Choice) -> Choice:

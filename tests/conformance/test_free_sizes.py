@@ -2,14 +2,13 @@
 
 import os
 import random
-from itertools import pairwise
+from itertools import cycle, pairwise, product
 
 import numpy as np
 import pytest
 from free_graphs import BREADTHS, LENGTHS, CutBuilder, FreeBuilder, LoopBuilder, free_graph
 from harness import Session, assert_same, assert_valid_webgl2, reference
 
-SEEDS = range(int(os.environ.get("TEXELRT_SEEDS", "1")))
 KINDS = {"plain": FreeBuilder, "cuts": CutBuilder, "loops": LoopBuilder}
 # Under the tiny limits a texture or buffer holds 4,096 numbers, so the larger sizes split in pieces.
 TARGETS = {
@@ -20,6 +19,9 @@ TARGETS = {
     "tiny fragment": ("fragment", {"texture_size": 32, "samplers": 16, "draw_buffers": 4, "longest_work": 10**5}),
     "tiny compute": ("compute", {"buffer_bytes": 2**14, "work_groups": 3, "storage_buffers": 12, "software": False}),
 }
+CASES = list(product(range(int(os.environ.get("TEXELRT_SEEDS", "0"))), KINDS, TARGETS)) or [
+    (0, kind, target) for kind, target in zip(cycle(KINDS), TARGETS)
+]
 _MOST_PROBES = 4
 
 
@@ -71,8 +73,6 @@ def check_sizes(seed, kind, target):
         assert_valid_webgl2(session)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("seed", "kind", "target"), CASES)
 def test_many_sizes_in_one_session(seed, kind, target):
     check_sizes(f"{seed} {kind} {target}", kind, target)

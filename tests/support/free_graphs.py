@@ -164,7 +164,7 @@ class FreeBuilder(Builder):
 
         def body():
             done = self.node("Add", [number, self.constant(1)], ())
-            shift = self.node("Sin", [self.node("Cast", [done], (), to=_FLOAT)], ())
+            shift = self.node("Softsign", [self.node("Cast", [done], (), to=_FLOAT)], ())
             after = self.stirred(self.node("Add", [state, shift], x.shape))
             more = self.node("Less", [done, bound], ()) if by_condition else going
             return [(more, _BOOL), (after, _FLOAT), (after, _FLOAT)]
