@@ -1,4 +1,4 @@
-"""Times planning: a new sequence length of MiniLM, and graphs of 1,000 and 10,000 nodes.
+"""Times planning: MiniLM's literal plan and its general one, and graphs of 1,000 and 10,000 nodes.
 
     python -m benchmarks.planning [--model MINILM.onnx]
 
@@ -8,10 +8,9 @@ CPU time. Without --model, Xenova/all-MiniLM-L6-v2 is fetched from Hugging Face.
 
 import argparse
 import gc
-import random
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -38,11 +37,7 @@ TARGETS = {
         processors=132,
     ),
 }
-LENGTHS = {
-    "consecutive from 5": list(range(5, 25)),
-    "random in 5..256": random.Random(0).sample(range(5, 257), 20),
-    "powers of two first": [128, 64, 32, 16, 8, 256, *range(9, 256, 18)],
-}
+LENGTHS = (16, 64, 256)
 NODE_COUNTS = (1_000, 10_000)
 SIDE = 16
 
@@ -58,6 +53,11 @@ class DrySession:
         segment = self.compiler.compile(feeds, [output.name for output in self.compiler.model.graph.outputs]).segment
         self.programs.update(step.program for step in segment.steps)
         return segment
+
+    def free(self, names: Iterable[str], axis: int) -> None:
+        """Later plans take that axis of those inputs as one free size, as a session does once it has changed."""
+        for name in names:
+            self.compiler.variation.assume_free((name, axis), axis)
 
     def seconds_to_plan(self, feeds: Feeds) -> float:
         start = time.process_time()
@@ -114,17 +114,20 @@ def _tokens(length: int) -> Feeds:
     return {name: np.ones((1, length), np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")}
 
 
-def _report_lengths(model: Path) -> None:
-    print("| Path | 20 lengths | Programs, first run | Programs, all | New length, median ms | Slowest ms |")
-    print("|---|---|--:|--:|--:|--:|")
+def _literal_and_general(model: Path, target: Target, length: int) -> tuple[float, int, float, int]:
+    """The milliseconds and the new programs of a first plan, and then of the one that leaves the length free."""
+    session, feeds = DrySession(model, target), _tokens(length + 1)
+    literal, programs = session.seconds_to_plan(_tokens(length)), len(session.programs)
+    session.free(feeds, 1)
+    return 1000 * literal, programs, 1000 * session.seconds_to_plan(feeds), len(session.programs) - programs
+
+
+def _report_plans(model: Path) -> None:
+    print(f"| Path, median of {len(LENGTHS)} lengths | Literal plan, ms | Programs | General plan, ms | Programs |")
+    print("|---|--:|--:|--:|--:|")
     for path, target in TARGETS.items():
-        for title, (first, *others) in LENGTHS.items():
-            session = DrySession(model, target)
-            session.plan(_tokens(first))
-            at_first = len(session.programs)
-            times = [1000 * session.seconds_to_plan(_tokens(length)) for length in others]
-            figures = f"{at_first} | {len(session.programs)} | {statistics.median(times):.0f} | {max(times):.0f}"
-            print(f"| {path} | {title} | {figures} |", flush=True)
+        columns = zip(*[_literal_and_general(model, target, length) for length in LENGTHS])
+        print(f"| {path} | {' | '.join(f'{statistics.median(column):.0f}' for column in columns)} |", flush=True)
 
 
 def _report_growth() -> None:
@@ -147,7 +150,7 @@ def main() -> None:
         from huggingface_hub import hf_hub_download
 
         model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    _report_lengths(model)
+    _report_plans(model)
     print()
     _report_growth()
 

@@ -1,14 +1,21 @@
-"""New shapes reuse programs and still give the right answers, and planning grows linearly."""
+"""New shapes reuse plans and still give the right answers, and planning grows linearly."""
 
 import cProfile
 import gc
+import random
 
 import numpy as np
 import pytest
+from gl_application import parse
 from harness import BACKENDS, Session, assert_same, normal, reference
 from planning_tools import dry_session, model_of, planning
 
 WIDTH = 48
+LENGTHS = {
+    "consecutive from 5": list(range(5, 25)),
+    "random in 5..256": random.Random(0).sample(range(5, 257), 20),
+    "powers of two first": [128, 64, 32, 16, 8, 256, *range(9, 256, 18)],
+}
 
 
 def transformer():
@@ -34,37 +41,55 @@ def tokens(length, batch=1):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("lengths", planning.LENGTHS)
-def test_twenty_lengths_need_at_most_three_times_the_programs_of_one(lengths, backend):
+@pytest.mark.parametrize("lengths", LENGTHS)
+def test_twenty_lengths_need_three_plans_and_three_times_the_programs_of_one(lengths, backend):
     session, counts = Session(transformer(), backend, software=False), []
-    for length in planning.LENGTHS[lengths]:
+    for length in LENGTHS[lengths]:
         session.run(None, tokens(length))
         counts.append(session.stats().programs_compiled)
+    assert session.stats().plans_built <= 3
     assert counts[-1] <= 3 * counts[0]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_general_programs_give_the_right_answer_at_every_length(backend):
+def test_a_general_plan_gives_the_right_answer_at_every_length(backend):
     """Long ones come early, so that later ones find their remains in the padding."""
     model = transformer()
     with Session(model, backend) as session:
         for length in (12, 70, 33, 9, 10, 11, 16, 48, 12):
             assert_same(session.run(None, tokens(length)), reference(model, tokens(length)), atol=1e-4)
-        compiled = session.stats().programs_compiled
         assert_same(session.run(None, tokens(21)), reference(model, tokens(21)), atol=1e-4)
-        assert session.stats().programs_compiled == compiled
+        assert session.stats().plans_built == 2
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_growing_cache_stops_compiling(backend):
-    """The new row may fall in any lane of a texel, so it takes a few steps to meet every program."""
+def test_a_growing_cache_stops_planning_and_compiling(backend):
+    """The new row may fall in any lane of a texel."""
     body = "keys = Concat <axis = 1> (past, x) t = Transpose <perm = [0, 2, 1]> (keys) s = MatMul(x, t) w = Softmax(s)"
     model, feeds = model_of(f"{body} y = MatMul(w, keys)", {"x": (2, 1, 16), "past": (2, 1, 16)}, "y keys")
     session, counts = Session(model, backend, software=False), {}
     for past in range(130, 190):
         session.run(None, {**feeds, "past": normal(2, past, 16)})
-        counts[past] = session.stats().programs_compiled
-    assert counts[189] == counts[140]
+        counts[past] = session.stats().programs_compiled, session.stats().plans_built
+    assert counts[189] == counts[131]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_unsigned_size_may_pass_the_signed_range(backend):
+    model = parse("""(float[N] x) => (uint32[] y) <uint32 factor = {1000000000}> {
+        n = Shape(x)  unsigned = Cast <to = 12> (n)  large = Mul(unsigned, factor)  k = Cast <to = 12> (x)
+        y = Add(large, k) }""")
+    with Session(model, backend) as session:
+        for size in (2, 3, 4, 2, 5, 3):
+            (y,) = session.run(None, {"x": np.arange(size, dtype=np.float32)})
+            assert y.tolist() == [(size * 10**9 + at) % 2**32 for at in range(size)]
+
+
+def test_the_benchmark_s_general_plan_serves_other_lengths():
+    session = dry_session(transformer())
+    assert session.plan(tokens(9)).formulas is None
+    session.free(tokens(9), 1)
+    assert session.plan(tokens(10)).accepts([1, 37, 1, 37])
 
 
 @pytest.mark.parametrize("kind", planning.GRAPHS)
