@@ -136,11 +136,12 @@ class FreeSizes:
         self._atom_count = 0
         self._bounds: dict[int, tuple[int, int]] = {}  # that guards give a formula without constant or common factor
         self._excluded: set[tuple[int, int]] = set()
-        self._proofs: dict[int, bool] = {}
+        self._proven: set[int] = set()
+        self._unproven: set[int] = set()  # until the next guard
 
     def close(self) -> None:
         """The trace has ended. A later guard would be checked by no plan, so asking for one is an error."""
-        self._origin, self._proofs = None, {}
+        self._origin, self._proven, self._unproven = None, set(), set()
 
     def symbol(self, position: int, value: int, hint: int, least: int = 0) -> int:
         """The run's size number `position`. The plan holds only while it is at least `least`."""
@@ -270,13 +271,15 @@ class FreeSizes:
             return size >= 0
         if size.value < 0:
             return False
-        if size not in self._proofs:
-            self._proofs[size] = (
-                self.bounds(size)[0] >= 0
-                or polynomials.grows_from_zero(size.terms)
-                or (depth > 0 and self._proves_without_newest_atom(size, depth - 1))
-            )
-        return self._proofs[size]
+        if size in self._proven or size in self._unproven:
+            return size in self._proven
+        holds = (
+            self.bounds(size)[0] >= 0
+            or polynomials.grows_from_zero(size.terms)
+            or (depth > 0 and self._proves_without_newest_atom(size, depth - 1))
+        )
+        (self._proven if holds else self._unproven).add(size)
+        return holds
 
     def _proves_without_newest_atom(self, size: Dim, depth: int) -> bool:
         """A quotient or an extreme is replaced by what bounds it on the side that could make `size` negative."""
@@ -320,7 +323,7 @@ class FreeSizes:
         (atoms, *others) = core.terms
         if not others and len(atoms) == 1:
             atoms[0].lo, atoms[0].hi = after
-        self._proofs = {each: True for each, proven in self._proofs.items() if proven}
+        self._unproven.clear()
 
     def _record(self, core: Dim, lo: int | None, hi: int | None, excludes: bool) -> None:
         assert self._origin is not None, "a size was branched on after its trace had ended"

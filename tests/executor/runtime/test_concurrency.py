@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from harness import BACKENDS
 from serving import assert_right, batch, check_run, dense_model, in_new_process
 
 import texelrt
+from texelrt.compiler import tracer
 from texelrt.device.opengl import current
 
 pytestmark = pytest.mark.timeout(600)
@@ -96,6 +98,57 @@ def test_closing_from_another_thread_lets_runs_finish_or_refuses_them():
 
     in_threads(work, 4)
     assert workspace.device_bytes == 0
+
+
+@contextmanager
+def held_in_trace(session, monkeypatch):
+    """A run on another thread waits inside an operator, after its first segment has run. It gives that run's future."""
+    find, arrived, released = tracer.find, threading.Event(), threading.Event()
+
+    def find_waiting(domain, op_type, opset):
+        operator = find(domain, op_type, opset)
+
+        def wait(*inputs):
+            arrived.set()
+            released.wait()
+            return operator.function(*inputs)
+
+        return replace(operator, function=wait) if op_type == "Neg" and not arrived.is_set() else operator
+
+    monkeypatch.setattr(tracer, "find", find_waiting)
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(check_run, session)
+        run.add_done_callback(lambda _: arrived.set())
+        try:
+            arrived.wait()
+            assert not run.done()
+            yield run
+        finally:
+            released.set()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_another_session_replays_and_plans_while_one_is_tracing(backend, monkeypatch):
+    slow, other = (texelrt.InferenceSession(dense_model(), backend=backend) for _ in range(2))
+    check_run(other)
+    assert slow._device is other._device
+    with held_in_trace(slow, monkeypatch) as run:
+        assert_left_free(slow)
+        check_run(other, seed=2), check_run(other, rows=50, seed=1)
+        assert slow.stats().device_bytes and not run.done()
+    run.result()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_closing_a_session_during_its_trace_lets_the_run_finish_and_leaks_nothing(backend, monkeypatch):
+    session = texelrt.InferenceSession(dense_model(), backend=backend)
+    runtime = session._runtime
+    with held_in_trace(session, monkeypatch) as run:
+        session.close()
+        assert runtime.workspace.device_bytes
+    run.result()
+    assert (runtime.workspace.device_bytes, runtime.segments(), runtime.workspace._programs) == (0, [], {})
+    assert gc.isenabled()
 
 
 @contextmanager

@@ -9,12 +9,14 @@ from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gl_application import parse
 from harness import BACKENDS, normal
 from serving import check_run, dense_model, in_new_process
 
 import texelrt
+from texelrt.runtime import plan_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -41,41 +43,60 @@ def held(device):
     return {"blocks": sys.getallocatedblocks(), "bytes": resident, "objects": objects}
 
 
+def pinning_model():
+    """Bitwise arithmetic on a size has no formula, so each length gets a plan."""
+    return parse("""(float[N] x) => (float[] y) {
+        n = Size(x)  k = Cast <to = 6> (n)  bits = BitwiseXor(k, k)  zero = Cast <to = 7> (bits)
+        same = Add(n, zero)  axes = Constant <value = int64[1] {0}> ()  shape = Unsqueeze(same, axes)
+        r = Reshape(x, shape)  y = Neg(r)
+    }""")
+
+
 def measure(kind, backend, repeats):
     """What is held after a warm-up, and after `repeats` more."""
-    session, numbers = texelrt.InferenceSession(dense_model(), backend=backend), count()
-    model = dense_model().SerializeToString()
+    session = texelrt.InferenceSession(pinning_model() if kind == "pinned shapes" else dense_model(), backend=backend)
+    model, numbers = dense_model().SerializeToString(), count()
+
+    def at_size(size, seed=0):
+        if kind == "free shapes":
+            return check_run(session, size, seed)
+        x = normal(size)
+        assert np.array_equal(session.run(None, {"x": x})[0], -x)
 
     def once(number):
         if kind == "runs":
             check_run(session, seed=number)
-        elif kind == "shapes":
-            check_run(session, rows=1000 + number * 389 % 997)  # each size once, in a scattered order
-        else:
+        elif kind == "sessions":
             check_run(texelrt.InferenceSession(model, backend=backend))
+        else:
+            at_size(1000 + number * 389 % 5987, number)  # each size once, in a scattered order
 
     def after(times):
         for _ in range(times):
             once(next(numbers))
-        # Plans differ in size, and their cache empties by a quarter at a time, so end with it full of the same ones.
-        for rows in count(2000) if kind == "shapes" else ():
-            check_run(session, rows), check_run(session, 2040)  # the largest decides the size of the slots
-            if rows >= 2031 and len(session._runtime._plans) == 32:
+        # The cache empties by a quarter at a time, so end with it full of the same plans.
+        for size in count(7000) if kind == "pinned shapes" else ():
+            at_size(size), at_size(7100)  # the largest decides the size of the slots
+            if size >= 7000 + plan_cache.MOST_WAYS and len(session._runtime.segments()) == plan_cache.MOST_WAYS:
                 break
-        return held(session._device) | {"device_bytes": session.stats().device_bytes}
+        stats = session.stats()
+        return held(session._device) | {"device_bytes": stats.device_bytes, "plans": stats.plans_built}
 
-    print(json.dumps([after({"runs": 100, "shapes": min(repeats, 200), "sessions": 20}[kind]), after(repeats)]))
+    if kind == "free shapes":
+        at_size(6998), at_size(6999), at_size(6999, seed=1)  # the largest decides the size of the slots
+    print(json.dumps([after({"runs": 100, "sessions": 20}.get(kind, min(repeats, 200))), after(repeats)]))
 
 
 @pytest.mark.parametrize(
     ("kind", "backend", "repeats"),
     [
         ("runs", "compute", 1000),
-        ("shapes", "compute", 50),
+        ("free shapes", "fragment", 200),
+        ("pinned shapes", "compute", 50),
         ("sessions", "compute", 30),
         *[
             pytest.param(kind, backend, repeats, marks=pytest.mark.large)
-            for kind, repeats in [("runs", 10_000), ("shapes", 500), ("sessions", 300)]
+            for kind, repeats in [("runs", 10_000), ("free shapes", 5000), ("pinned shapes", 5000), ("sessions", 300)]
             for backend in BACKENDS
         ],
     ],
@@ -85,7 +106,8 @@ def test_memory_is_flat_after_warm_up(kind, backend, repeats):
     before, after = json.loads(in_new_process(code, timeout=900))
     print(kind, backend, before, after)
     assert after["device_bytes"] <= before["device_bytes"]
-    assert after["objects"] <= before["objects"] + 4 * (kind == "shapes")  # a new size can call for a new program
+    assert after["objects"] <= before["objects"]
+    assert after["plans"] - before["plans"] >= repeats if kind == "pinned shapes" else after["plans"] == before["plans"]
     assert after["blocks"] - before["blocks"] < 1000
     assert after["bytes"] - before["bytes"] < 4 * 2**20
 
