@@ -15,6 +15,7 @@ from texelrt.glsl.ir.sizes import (
     Dim,
     at_most,
     greatest,
+    hint,
     least,
     same_shape,
 )
@@ -62,7 +63,11 @@ _WIDEST = {LONG: (-(2**63), 2**63 - 1), ULONG: (0, 2**64 - 1)}
 def _fitted(kind: Kind, lo: int, hi: int) -> tuple[int, int]:
     """The bounds that remain once a result that left its kind's range has wrapped."""
     bottom, top = _WIDEST.get(kind) or DEVICE_RANGES[kind]
-    return (lo, hi) if kind is INDEX or (bottom <= lo and hi <= top) else (bottom, top)
+    if kind is INDEX:
+        return lo, hi
+    # The whole range is always right, so only bounds that typically fit are worth a guard.
+    fits = hint(1 - lo) <= 1 - bottom and hint(hi) <= top and bottom <= lo and hi <= top
+    return (lo, hi) if fits else (bottom, top)
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
