@@ -14,10 +14,10 @@ _SIGN_BIT = -(1 << 31)
 
 
 def divide_exactly(a: Tensor, b: Tensor) -> Tensor:
-    return apply(Expr.__truediv__ if a.constant and b.constant else _quotient, a, b, dtype=np.float32)
+    return apply(Expr.__truediv__ if a.constant and b.constant else exact_ratio, a, b, dtype=np.float32)
 
 
-def _quotient(a: Expr, b: Expr) -> Expr:
+def exact_ratio(a: Expr, b: Expr) -> Expr:
     """Estimates the quotient of the mantissas in floats, and corrects it by the exact integer remainder.
 
     The remainder is small, so it does not matter that both of its terms wrap. A quotient never lies on a tie.

@@ -1,32 +1,28 @@
-"""Resize and Upsample, one axis at a time.
-
-Where each output position falls in the input depends only on sizes, so the host works it out: a division on the GPU
-is not exact, and would break ties the wrong way.
-"""
+"""Resize and Upsample, one axis at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from math import ceil, floor
-from typing import NamedTuple
+from math import ceil
 
 import numpy as np
 
 from texelrt.glsl.ir import views
-from texelrt.glsl.ir.algebra import call, clamp, inside, select
-from texelrt.glsl.ir.expr import Expr
-from texelrt.glsl.ir.kinds import INDEX, Array, integer_range, is_float
+from texelrt.glsl.ir.algebra import call, clamp, inside, lift, select
+from texelrt.glsl.ir.expr import Expr, Operand
+from texelrt.glsl.ir.kinds import integer_range, is_float
 from texelrt.glsl.ir.reduce import reduce, total
-from texelrt.glsl.ir.tensor import Tensor, apply, checked_shape, compute, constant
-from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.sizes import ceil_div, greatest, is_free, least, same
+from texelrt.glsl.ir.tensor import Tensor, apply, axes_of, checked_shape, compute, constant
+from texelrt.ops import resize_coordinates as coordinates
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import axes_in, require
+from texelrt.ops.free_sizes import float_of, read_float_bits
 from texelrt.ops.reductions import retyped, widened
-from texelrt.ops.registry import Host, Ints, operator
+from texelrt.ops.registry import AlsoRead, Ints, operator
+from texelrt.ops.resize_coordinates import Places, Position, Single, Stretch
 
-_TABLE_BYTES_PER_POSITION = 64  # with what NumPy makes on the way
 _CROP = "tf_crop_and_resize"
 _refuses = refuses_other_than(
     mode=("nearest", "linear", "bilinear", "cubic"),
@@ -44,15 +40,6 @@ _refuses = refuses_other_than(
 )
 
 
-class _Stretch(NamedTuple):
-    """What happens to one axis. A scale that the model gives is a float32, and one that follows from sizes is exact."""
-
-    axis: int
-    size: int
-    length: int
-    scale: Fraction | np.float32
-
-
 @dataclass(frozen=True)
 class _Filter:
     cubic: bool
@@ -61,92 +48,12 @@ class _Filter:
     exclude_outside: bool
 
 
-def _stretches(
-    shape: Sequence[int], axes: Sequence[int], scales: Array | None, sizes: Ints | None, policy: str
-) -> list[_Stretch]:
-    factors = [] if scales is None else list(scales.astype(np.float32).ravel())
-    require(bool(factors) != bool(sizes), "it needs either scales or sizes")
-    require(len(sizes or factors) == len(axes), f"it needs a scale or a size for each of {len(axes)} axes")
-    if not sizes:
-        require(all(0 < factor < np.inf for factor in factors), "scales must be positive and finite")
-        return [
-            _Stretch(axis, shape[axis], floor(np.float32(shape[axis]) * factor) if factor != 1 else shape[axis], factor)
-            for axis, factor in zip(axes, factors)
-        ]
-    require(min(sizes) >= 0, "sizes cannot be negative")
-    require(all(shape[axis] or not length for axis, length in zip(axes, sizes)), "an empty axis cannot grow")
-    ratios = [Fraction(length, shape[axis]) if shape[axis] else Fraction(1) for axis, length in zip(axes, sizes)]
-    if policy != "stretch":
-        ratios = [(min if policy == "not_larger" else max)(ratios)] * len(ratios)
-    return [
-        _Stretch(axis, shape[axis], floor(shape[axis] * ratio + Fraction(1, 2)), ratio)
-        for axis, ratio in zip(axes, ratios)
-    ]
-
-
-def _coordinates(stretch: _Stretch, transformation: str) -> Array:
-    """Where each output position falls. With an exact scale each is one division of integers, so a tie stays a tie."""
-    _, size, length, scale = stretch
-    at = np.arange(length, dtype=np.float64)
-    if transformation == "align_corners":
-        return at * (size - 1) / max(length - 1, 1)
-    if transformation == "pytorch_half_pixel" and length == 1:
-        return at
-    # Each of the others is (at + shift) / scale + offset.
-    shift, offset = {
-        "asymmetric": (0.0, 0.0),
-        "tf_half_pixel_for_nn": (0.5, 0.0),
-        "half_pixel_symmetric": (0.5 - length / 2, size / 2 - 0.5),
-    }.get(transformation, (0.5, -0.5))
-    if isinstance(scale, Fraction):
-        return ((at + shift) * scale.denominator + offset * scale.numerator) / scale.numerator
-    # A float32 such as 0.6 stands for a nearby ratio, whose ties are found by rounding as coarsely.
-    quotient = (at + shift) / float(scale)
-    coarse = quotient.astype(np.float32).astype(np.float64)
-    return np.where(coarse * 2 % 1 == 0, coarse, quotient) + offset
-
-
-def _split(coordinates: Array) -> tuple[Tensor, Tensor]:
-    whole = np.floor(coordinates)
-    return constant(whole, np.int32), constant(coordinates - whole, np.float64)
-
-
-def _crop_coordinates(stretch: _Stretch, roi: Tensor, number: int) -> Tensor:
-    def element(at: Expr) -> Expr:
-        start, end = roi[number], roi[number + roi.size // 2]
-        if stretch.length == 1:
-            return (start + end) * (0.5 * (stretch.size - 1))
-        # The last position is set apart so that rounding cannot push it outside the input.
-        step = (end - start) * ((stretch.size - 1) / (stretch.length - 1))
-        return select(at < stretch.length - 1, start * (stretch.size - 1) + at * step, end * (stretch.size - 1))
-
-    return compute([stretch.length], np.float64 if roi.constant else np.float32, element)
-
-
-def _nearest_indices(whole: Tensor, fraction: Tensor, size: int, rounding: str) -> Tensor:
-    def element(below: Expr, rest: Expr) -> Expr:
-        threshold = {"floor": 2.0, "ceil": 0.0}.get(rounding, 0.5)
-        goes_up = rest >= threshold if rounding == "round_prefer_ceil" else rest > threshold
-        return clamp(below + select(goes_up, 1, 0), 0, size - 1)
-
-    return apply(element, whole, fraction)
-
-
-def _taken(x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    """Repeating or skipping evenly needs no table, and so folds into whatever reads the result."""
-
-    def moved(source: Callable[[Expr], Expr]) -> Tensor:
-        shape = views.replace(x.shape, axis, indices.size)
-        return compute(shape, x.dtype, lambda *at: x[views.replace(at, axis, source(at[axis]))])
-
-    if indices.constant:
-        table, positions = indices.numpy(), np.arange(indices.size)
-        repeats, step, start = max(1, table.size // x.shape[axis]), max(1, x.shape[axis] // table.size), int(table[0])
-        if np.array_equal(table, positions * step + start):
-            return x if table.size == x.shape[axis] else moved(lambda at: at * step + start)
-        if np.array_equal(table, positions // repeats):
-            return moved(lambda at: at // repeats)
-    return moved(lambda at: indices[at].to(INDEX))
+def _taken(x: Tensor, stretch: Stretch, source: Position) -> Tensor:
+    axis, shape = stretch.axis, views.replace(x.shape, stretch.axis, stretch.length)
+    position = axes_of(shape)[axis]
+    if same(stretch.size, stretch.length) and source(position) is position:
+        return x
+    return compute(shape, x.dtype, lambda *at: x[views.replace(at, axis, source(at[axis]))])
 
 
 def cubic_weight(distance: Expr, a: float) -> Expr:
@@ -156,20 +63,32 @@ def cubic_weight(distance: Expr, a: float) -> Expr:
     return select(distance <= 1.0, near, select(distance < 2.0, far, 0.0))
 
 
-def _interpolated(x: Tensor, stretch: _Stretch, whole: Tensor, fraction: Tensor, kind: _Filter) -> Tensor:
-    axis, size, length, scale = stretch
-    narrowing = min(float(scale), 1.0) if kind.antialias else 1.0
-    reach = ceil((2 if kind.cubic else 1) / narrowing)
+def _spread(stretch: Stretch, kind: _Filter) -> tuple[Operand, int]:
+    """The factor on a tap's distance, and the number of taps on either side."""
+    reach, scale = 2 if kind.cubic else 1, stretch.scale
+    if not kind.antialias:
+        return 1.0, reach
+    if isinstance(scale, Single):
+        narrowing = min(float(float_of(scale.bits)), 1.0)
+        return narrowing, ceil(reach / narrowing)
+    top, bottom = scale
+    factor = lift(least(top, bottom)) / bottom if is_free(top, bottom) else min(top / bottom, 1.0)
+    return factor, greatest(reach, ceil_div(reach * bottom, top))
+
+
+def _interpolated(x: Tensor, stretch: Stretch, places: Places, kind: _Filter) -> Tensor:
+    axis, size, length, _ = stretch
+    narrowing, reach = _spread(stretch, kind)
 
     def source(at: Expr, tap: Expr) -> Expr:
-        return whole[at].to(INDEX) + tap + 1 - reach
+        return places.whole(at) + tap + 1 - reach
 
     def weight(at: Expr, tap: Expr) -> Expr:
-        distance = call("abs", tap + 1 - reach - fraction[at]) * narrowing
+        distance = call("abs", tap + 1 - reach - places.fraction(at)) * narrowing
         value = cubic_weight(distance, kind.cubic_a) if kind.cubic else call("max", 1.0 - distance, 0.0)
         return select(inside([source(at, tap)], [size]), value, 0.0) if kind.exclude_outside else value
 
-    weights = compute((length, 2 * reach), fraction.dtype, weight)
+    weights = compute((length, 2 * reach), places.dtype, weight)
     if kind.antialias or kind.exclude_outside:
         weights = weights / reduce(weights, "add", [1])
     weights = retyped(weights, x.dtype)
@@ -183,8 +102,8 @@ def _interpolated(x: Tensor, stretch: _Stretch, whole: Tensor, fraction: Tensor,
     return compute(views.replace(x.shape, axis, length), x.dtype, element)
 
 
-def _filled_outside(x: Tensor, stretch: _Stretch, coordinates: Tensor, fill: float) -> Tensor:
-    within = apply(lambda at: (at >= 0.0) & (at <= float(stretch.size - 1)), coordinates, dtype=np.bool_)
+def _filled_outside(x: Tensor, stretch: Stretch, crop: Tensor, fill: float) -> Tensor:
+    within = apply(lambda at: (at >= 0.0) & (at <= stretch.size - 1), crop, dtype=np.bool_)
     value = constant(np.float64(fill).astype(x.dtype))
     return compute(x.shape, x.dtype, lambda *at: select(within[at[stretch.axis]], x[at], value[()]))
 
@@ -201,7 +120,7 @@ def _narrowed(x: Tensor, like: Tensor) -> Tensor:
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
-    scales: Host | None = None,
+    scales: AlsoRead | None = None,
     sizes: Ints | None = None,
     *,
     antialias: int = 0,
@@ -214,45 +133,63 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
-    stretches = _stretches(x.shape, axes_in(axes or range(x.rank), x.rank), scales, sizes, keep_aspect_ratio_policy)
+    chosen, bits = axes_in(axes or range(x.rank), x.rank), () if scales is None else read_float_bits(scales)
+    require(bool(bits) != bool(sizes), "it needs either scales or sizes")
+    require(len(sizes or bits) == len(chosen), f"it needs a scale or a size for each of {len(chosen)} axes")
+    if sizes:
+        stretches = coordinates.by_sizes(x.shape, chosen, sizes, keep_aspect_ratio_policy)
+    else:
+        stretches = coordinates.by_scales(x.shape, chosen, bits)
+    kind = (
+        None if mode == "nearest" else _Filter(mode == "cubic", cubic_coeff_a, bool(antialias), bool(exclude_outside))
+    )
+    return _resized(x, stretches, coordinate_transformation_mode, kind, nearest_mode, roi, extrapolation_value)
+
+
+def _resized(
+    x: Tensor,
+    stretches: Sequence[Stretch],
+    transformation: str,
+    kind: _Filter | None,
+    rounding: str | None,
+    roi: Tensor | None = None,
+    fill: float = 0.0,
+) -> Tensor:
+    """With no filter it takes the nearest element; with no `rounding` that is the one below, or above in shrinking."""
     lengths = {stretch.axis: stretch.length for stretch in stretches}
     shape = checked_shape([lengths.get(axis, size) for axis, size in enumerate(x.shape)])
     if 0 in shape:
         return views.full(shape, 0, x.dtype)
-    current().check_host_bytes(_TABLE_BYTES_PER_POSITION * max(lengths.values(), default=0), "its tables")
-    kind = _Filter(mode == "cubic", cubic_coeff_a, bool(antialias), bool(exclude_outside))
     y, crops = x, []
     # Shrinking first keeps the tensors in between small.
-    for number, stretch in sorted(enumerate(stretches), key=lambda pair: float(pair[1].scale)):
-        if coordinate_transformation_mode == _CROP and roi is not None and roi.size:
+    for number, stretch in sorted(enumerate(stretches), key=lambda pair: pair[1].typical_scale):
+        way = rounding or ("ceil" if kind is None and stretch.shrinks() else "floor")
+        if transformation == _CROP and roi is not None and roi.size:
             require(roi.shape == (2 * len(stretches),), f"roi needs a start and an end for {len(stretches)} axes")
-            coordinates = _crop_coordinates(stretch, roi, number)
-            if coordinates.constant and np.array_equal(coordinates.numpy(), np.arange(stretch.size)):
+            if (crop := coordinates.crop_coordinates(stretch, roi, number)) is None:
                 continue
-            crops.append((stretch, coordinates))
-            whole = apply(lambda at: call("floor", clamp(at, 0.0, float(x.size))), coordinates, dtype=np.int32)
-            fraction = coordinates - whole
-        elif stretch.scale == 1:
-            continue
-        else:
-            require(coordinate_transformation_mode != _CROP, f"{_CROP} needs a roi")
-            whole, fraction = _split(_coordinates(stretch, coordinate_transformation_mode))
-        if mode == "nearest":
-            y = _taken(y, stretch.axis, _nearest_indices(whole, fraction, stretch.size, nearest_mode))
-        else:
-            y = _interpolated(widened(y), stretch, whole, fraction, kind)
-    for stretch, coordinates in crops:
-        y = _filled_outside(y, stretch, coordinates, extrapolation_value)
+            crops.append((stretch, crop))
+            places = coordinates.crop_places(stretch, crop)
+            if kind is None:
+                y = _taken(y, stretch, coordinates.rounded(stretch, places, way))
+            else:
+                y = _interpolated(widened(y), stretch, places, kind)
+        elif not stretch.changes_nothing(transformation):
+            require(transformation != _CROP, f"{_CROP} needs a roi")
+            if kind is None:
+                y = _taken(y, stretch, coordinates.nearest(stretch, transformation, way))
+            else:
+                y = _interpolated(widened(y), stretch, coordinates.places(stretch, transformation), kind)
+    for stretch, crop in crops:
+        y = _filled_outside(y, stretch, crop, fill)
     return _narrowed(y, x)
 
 
 @operator("Upsample", 7, refuses=_refuses)
 @operator("Resize", 10, refuses=_refuses)
-def upsample(x: Tensor, scales: Host, *, mode: str = "nearest") -> Tensor:
-    """Before opset 11 coordinates are asymmetric, and the nearest element is the one below, or above in shrinking."""
-    factors = np.asarray(scales, np.float32)
-    if mode != "nearest":
-        return resize(x, None, factors, coordinate_transformation_mode="asymmetric", mode=mode)
-    for part, rounding in ((np.minimum(factors, 1), "ceil"), (np.maximum(factors, 1), "floor")):
-        x = resize(x, None, part, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
-    return x
+def upsample(x: Tensor, scales: AlsoRead | Sequence[float], *, mode: str = "nearest") -> Tensor:
+    """Before opset 11 coordinates are asymmetric."""
+    bits = read_float_bits(scales if isinstance(scales, Tensor) else constant(scales, np.float32))
+    require(len(bits) == x.rank, f"it needs a scale for each of {x.rank} axes")
+    kind = None if mode == "nearest" else _Filter(mode == "cubic", -0.75, False, False)
+    return _resized(x, coordinates.by_scales(x.shape, range(x.rank), bits), "asymmetric", kind, None)

@@ -96,7 +96,7 @@ class Tensor:
     softmax_of: Tensor | None = None  # it is the softmax of this tensor along the last axis
     factors: tuple[Tensor, Tensor] | None = None  # it is their matrix product, by whichever kernel
     in_single: tuple[TunedKernel, tuple[Tensor, ...]] | None = None  # a kernel and inputs without half arithmetic
-    always_stored = False  # a loop reads it on every trip, or it ends one: fused trips would not share programs
+    always_stored = False  # a costly table, what a loop reads on every trip, or what ends one (so trips share programs)
     targets = 1  # on the fragment path: one fragment writes the whole first axis, to this many render targets
 
     def __init__(self, shape: Shape, dtype: DType) -> None:

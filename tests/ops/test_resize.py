@@ -1,17 +1,19 @@
 import numpy as np
 import pytest
-from harness import Session, check_model, check_node, graph_model, node_model, normal
+from harness import BACKENDS, Session, assert_same, check_model, check_node, graph_model, node_model, normal
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
+from planning_tools import model_of
 
 import texelrt
 
 transformations = st.sampled_from(
     ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 )
-roundings = st.sampled_from(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+roundings = st.sampled_from(ROUNDINGS)
 sides = st.integers(2, 9)
 factors = st.sampled_from([0.5, 0.6, 0.75, 1.5, 2, 3])
 
@@ -56,6 +58,41 @@ def test_ties_are_exact(rounding, shift):
         nearest_mode=rounding,
         expected=[expected],
     )
+
+
+def in_every_rounding(transformation, inputs, first=""):
+    attributes = f'coordinate_transformation_mode = "{transformation}", nearest_mode'
+    return first + " ".join(f'{way} = Resize <{attributes} = "{way}"> ({inputs})' for way in ROUNDINGS)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ties_are_exact_at_free_sizes(backend):
+    """The products of the long ones pass 32 bits."""
+    body = in_every_rounding("half_pixel", 'x, "", "", sizes', "sizes = Shape(like) ")
+    body += ' linear = Resize <mode = "linear"> (teeth, "", "", sizes) teeth = Cast <to = 1> (odd) odd = Mod(x, two)'
+    model, _ = model_of(body, {"x": [0], "like": (1,)}, " ".join([*ROUNDINGS, "linear"]), two=2)
+    pairs = [(3, 5), (28, 62), (30, 9), (7, 39), (10, 6), (49, 49), (9, 21), (60_000, 90_000), (100_003, 70_001)]
+    with Session(model, backend) as session:
+        for size, length in pairs:
+            whole, rest = np.divmod((2 * np.arange(length) + 1) * size - length, 2 * length)
+            expected = [np.clip(whole + up, 0, size - 1) for up in (rest > length, rest >= length, 0, rest > 0)]
+            linear = np.interp(whole + rest / (2 * length), np.arange(size), np.arange(size) % 2)
+            feeds = {"x": np.arange(size), "like": normal(length)}
+            assert_same(session.run(None, feeds), [*expected, linear.astype(np.float32)])
+        assert session.stats().plans_built == 3
+
+
+@pytest.mark.parametrize("transformation", ["half_pixel", "asymmetric"])
+@pytest.mark.parametrize("scale", [0.3, 0.75, 1.1, 4 / 3])
+def test_nearest_by_a_scale_is_the_same_at_free_and_at_literal_sizes(scale, transformation):
+    body = in_every_rounding(transformation, 'x, "", scale')
+    model, _ = model_of(body, {"x": (1,)}, " ".join(ROUNDINGS), scale=np.float32([scale]))
+    with Session(model, "compute") as session:
+        for size in (9, 10, 25, 1000):
+            feeds = {"x": np.arange(size, dtype=np.float32)}
+            with Session(model, "compute") as fresh:
+                assert_same(session.run(None, feeds), fresh.run(None, feeds))
+        assert session.stats().plans_built == 2
 
 
 @pytest.mark.parametrize("constant", [[3], [1, 3]])
