@@ -149,8 +149,11 @@ class Recorder(Trace):
         segment = self._cut(inputs, HostCall(function, names, self.origin))
         answer = self._ask(segment)
         types, expected = answer.types, set(enumerate(free_axes))
+        # A count is often 1, and with several counts a plan for each mixture of 1 and more would be too many.
         numbers = [
-            Number((self.origin, at, axis), (at, axis) in expected)
+            Number((self.origin, at, axis), True, least=1)
+            if (at, axis) in expected
+            else Number((self.origin, at, axis))
             for at, (_, rank) in enumerate(types)
             for axis in range(rank)
         ]

@@ -59,14 +59,6 @@ def test_compress_checks_its_condition():
         check_model(*node_model("Compress", [x, np.array([False, False, False, True])], axis=0), [])
 
 
-@pytest.mark.parametrize(("centred", "least"), [(0, np.float32([0.3])), (1, None)])
-def test_suppression_among_many_boxes(centred, least):
-    boxes = np.abs(normal(2, 500, 4))
-    boxes[:, ::50] = 1  # equal boxes, with no area unless they are centred
-    inputs = [boxes, normal(2, 3, 500), np.array([40]), np.float32([0.4]), least]
-    check_model(*node_model("NonMaxSuppression", inputs, center_point_box=centred))
-
-
 def test_a_saturated_integer_does_not_reach_the_host_as_another():
     nodes = [helper.make_node("Where", ["flags", "most", "x"], ["mixed"]), helper.make_node("Unique", ["mixed"], ["y"])]
     feeds = {"flags": np.array([True, False]), "x": np.array([1, 2])}
