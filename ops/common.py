@@ -9,8 +9,9 @@ from typing import Any, cast
 import numpy as np
 import onnx
 
-from texelrt.glsl.ir.kinds import Array, DType
-from texelrt.glsl.ir.tensor import Tensor, constant
+from texelrt.glsl.ir.index import flatten
+from texelrt.glsl.ir.kinds import Array, DType, Shape
+from texelrt.glsl.ir.tensor import Tensor, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import move_axis, reshape
 from texelrt.ops.registry import Function, operator
@@ -22,9 +23,9 @@ def require(condition: object, message: str) -> None:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """ONNX counts negative axes from the end."""
+    """ONNX counts negative axes from the end. An axis that a run gives is pinned."""
     require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
-    return axis % rank
+    return int(axis) % rank
 
 
 def axes_in(axes: Iterable[int], rank: int) -> list[int]:
@@ -72,7 +73,7 @@ def moves_elements(function: Function) -> Function:
             return function(*inputs, **attributes)
         numbered, first = list(inputs), 1  # zero, which padding gives, is the empty string
         for at, x in strings.items():
-            numbered[at] = constant(np.arange(first, first + x.size, dtype=np.int32).reshape(x.shape))
+            numbered[at] = _numbers(x.shape, first)
             first += x.size
         result = function(*numbered, **attributes)
         parts = result if isinstance(result, tuple) else (result,)
@@ -80,6 +81,10 @@ def moves_elements(function: Function) -> Function:
         return found if isinstance(result, tuple) else found[0]
 
     return cast("Function", with_strings)
+
+
+def _numbers(shape: Shape, first: int) -> Tensor:
+    return compute(shape, np.int32, lambda *at: flatten(at, shape) + first)
 
 
 def _looked_up(numbers: Array, *strings: Array) -> Array:

@@ -17,6 +17,7 @@ from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import expand
 from texelrt.ops.cast import converted
 from texelrt.ops.common import element_type, require, scalar
+from texelrt.ops.free_sizes import derived, float_of, read_float_bits
 from texelrt.ops.registry import AlsoRead, Ints, operator
 
 
@@ -78,14 +79,24 @@ def _whole_count(start: Tensor, limit: Tensor, delta: Tensor) -> int:
 
 
 def _float_count(start: Tensor, limit: Tensor, delta: Tensor) -> int:
-    """In double, as onnxruntime has it. Counting from 0 by 1 is exact in any type, so then the limit can stay free."""
-    first, step = (float(current().read(x).item()) for x in (start, delta))
-    require(step != 0, "delta must not be zero")
-    if (first, step) == (0, 1) and not limit.constant:
+    """In double, as onnxruntime has it. Counting from 0 by 1 is exact in any type, and keeps a formula."""
+    if start.constant and delta.constant and not limit.constant and start.numpy() == 0 and delta.numpy() == 1:
         return current().read_sizes(apply(partial(call, "ceil"), limit, dtype=np.int64))[0]
-    last = float(current().read(limit).item())
-    require(isfinite((last - first) / step), f"the range from {first} to {last} by {step} has no length")
-    return ceil((last - first) / step)
+    if start.dtype == np.float64:
+        count = _steps(*(current().read(x).item() for x in (start, limit, delta)))
+    else:
+        count = derived(_steps_by_bits, *(read_float_bits(x)[0] for x in (start, limit, delta)))
+    require(count >= 0, "delta must not be zero, and the range must be finite")
+    return count
+
+
+def _steps(first: float, last: float, step: float) -> int:
+    """-1 where the range has no length."""
+    return max(ceil((last - first) / step), 0) if step and isfinite((last - first) / step) else -1
+
+
+def _steps_by_bits(*bits: int) -> int:
+    return _steps(*(float(float_of(each)) for each in bits))
 
 
 @operator("EyeLike", 9)

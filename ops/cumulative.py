@@ -10,9 +10,10 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.reduce import Combine, neutral, over, total
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import ceil_div, greatest
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axis_of
+from texelrt.ops.free_sizes import stays_small
 from texelrt.ops.reductions import retyped, widened
 from texelrt.ops.registry import Int, operator
 
@@ -53,13 +54,14 @@ def _log_add_exp(a: Expr, b: Expr) -> Expr:
 
 def _scanned(x: Tensor, scan: _Scan) -> Tensor:
     outer, length, inner = x.shape
-    if length <= 2 * _BLOCK or x.size == 0:
+    if stays_small(length, 2 * _BLOCK) or x.size == 0:
         return scan.short(x)
     count = ceil_div(length, _BLOCK)
     # What pads the last block comes after every element, so it reaches none.
-    padded = views.pad(x, (0, 0, 0), (0, -length % _BLOCK, 0))
+    padded = views.pad(x, (0, 0, 0), (0, count * _BLOCK - length, 0))
     within = scan.short(views.reshape(padded, (outer * count, _BLOCK, inner)))
-    totals = compute((outer, count - 1, inner), x.dtype, lambda i, block, j: within[i * count + block, _BLOCK - 1, j])
+    earlier = greatest(count - 1, 1)
+    totals = compute((outer, earlier, inner), x.dtype, lambda i, block, j: within[i * count + block, _BLOCK - 1, j])
     carried = _scanned(totals, scan)
 
     def element(i: Expr, at: Expr, j: Expr) -> Expr:

@@ -14,6 +14,7 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import pick, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.sizes import is_free, least
 from texelrt.glsl.ir.tensor import Tensor, checked_shape, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels import linalg
@@ -50,7 +51,8 @@ def _times(x: Tensor, factors: Array) -> Tensor:
 
 def _transform(x: Tensor, length: int, sign: int, bins: int) -> Tensor:
     """The first `bins` of the unscaled transform of `x`, which is cut or padded to `length`."""
-    x = views.narrow(x, 1, 0, min(length, x.shape[1]))
+    kept = length if is_free(x.shape[1]) else min(length, x.shape[1])  # a table has a row for each
+    x = views.pad(x, (0, 0, 0), (0, kept - x.shape[1], 0))
     rows, samples, parts = x.shape
     if length <= _LONGEST_DIRECT:
         roots = _roots(np.outer(np.arange(samples), np.arange(bins)), length, sign)
@@ -114,6 +116,7 @@ def dft(
     *outer, samples, parts = moved.shape
     signal = views.reshape(moved, (prod(outer), samples, parts))
     length = (2 * (samples - 1) if inverse and onesided else samples) if dft_length is None else dft_length
+    length = int(length)  # the tables are for one length
     require(length > 0, f"a transform cannot have the length {length}")
     if not inverse:
         result = _transform(signal, length, -1, length // 2 + 1 if onesided else length)
@@ -130,7 +133,7 @@ def _folded(half: Tensor, length: int) -> Tensor:
     def element(row: Expr, k: Expr, part: Expr) -> Expr:
         return half[row, k, part] * select((k > 0) & (k * 2 < length), 2.0, 1.0)
 
-    return compute(views.replace(half.shape, 1, min(half.shape[1], length // 2 + 1)), half.dtype, element)
+    return compute(views.replace(half.shape, 1, least(half.shape[1], length // 2 + 1)), half.dtype, element)
 
 
 @operator("STFT", 17)
@@ -165,6 +168,7 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Tensor:
     """The host finds the whole bins in which each triangle starts and ends, since float32 could round to the next."""
+    num_mel_bins, dft_length, sample_rate = int(num_mel_bins), int(dft_length), int(sample_rate)
     shape = checked_shape((dft_length // 2 + 1, num_mel_bins))
     require(sample_rate > 0 and dft_length >= 0, "the sample rate and the length must be positive")
     if 8 * num_mel_bins > current().host_bytes:

@@ -12,6 +12,7 @@ from texelrt.glsl.ir.algebra import clamp
 from texelrt.glsl.ir.faults import check_range
 from texelrt.glsl.ir.reduce import total
 from texelrt.glsl.ir.tensor import Tensor, apply, compute
+from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.kernels import linalg
 from texelrt.ops.activations import gelu, swish
 from texelrt.ops.common import require
@@ -188,7 +189,7 @@ def embed_layer_normalization(
     """The second output counts the tokens that `mask` keeps."""
 
     def rows(table: Tensor, indices: Tensor) -> Tensor:
-        check_range(indices, 0, table.shape[0] - 1, f"an index is outside a table of {table.shape[0]} rows")
+        check_range(indices, 0, table.shape[0] - 1, Message("an index is outside a table of {} rows", table.shape[:1]))
         return gather(table, indices)
 
     require(ids.rank == 2, f"input_ids has the shape {list(ids.shape)}, and must have rank 2")

@@ -9,9 +9,7 @@ from texelrt.glsl.ir.algebra import clamp, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.faults import check_range, fail_if
 from texelrt.glsl.ir.kinds import INDEX, Shape, is_float
-from texelrt.glsl.ir.sizes import (
-    same,
-)
+from texelrt.glsl.ir.sizes import at_most, same
 from texelrt.glsl.ir.tensor import Tensor, compute, constant
 from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.ir.views import replace
@@ -120,7 +118,7 @@ def one_hot(indices: Tensor, depth: Int, values: Tensor, *, axis: int = -1, opse
 
     def element(*at: Expr) -> Expr:
         index = whole[at[:axis] + at[axis + 1 :]]
-        from_end = index.eq(at[axis] - depth) if opset >= 11 and index.lo < 0 else False
+        from_end = index.eq(at[axis] - depth) if opset >= 11 and not at_most(0, index.lo) else False
         return select(index.eq(at[axis]) | from_end, pair[1], pair[0])
 
     return compute((*indices.shape[:axis], depth, *indices.shape[axis:]), values.dtype, element)

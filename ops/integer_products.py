@@ -14,7 +14,7 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.packed import packed
 from texelrt.glsl.ir.reduce import reduce
 from texelrt.glsl.ir.sizes import ceil_div
-from texelrt.glsl.ir.tensor import Tensor, apply
+from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels import linalg
 from texelrt.glsl.kernels.window import Window
@@ -50,7 +50,7 @@ def matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -
         views.move_axis(_in_blocks(right, rank - 2, longest), rank - 2, 0),
         exact=True,
     )
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *b.shape[-1:] * (b.rank > 1))
     return views.reshape(reduce(_as_integers(blocks), "add", [0]), shape)
 

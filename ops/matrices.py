@@ -10,6 +10,7 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import INDEX
 from texelrt.glsl.ir.reduce import total
 from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.ir.tracing import Message
 from texelrt.ops.common import require
 from texelrt.ops.reductions import mapped, position_of_extreme, retyped, widened
 from texelrt.ops.registry import operator
@@ -56,7 +57,7 @@ def grouped_matmul(
         x.shape == (group_indices.shape[0], depth) and (bias is None or bias.shape == (groups, width)),
         f"its input, indices or bias do not fit weights of shape {list(weights.shape)}",
     )
-    faults.check_range(group_indices, 0, groups - 1, f"an index is outside {groups} groups")
+    faults.check_range(group_indices, 0, groups - 1, Message("an index is outside {} groups", (groups,)))
 
     def element(row: Expr, choice: Expr, column: Expr) -> Expr:
         group = group_indices[row, choice].to(INDEX)

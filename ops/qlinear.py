@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import select
+from texelrt.glsl.ir.sizes import greatest
 from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.ops import activations, pooling
 from texelrt.ops.common import axis_of, in_layout, require, scalar
@@ -117,7 +118,7 @@ def average_pool(
         )
         # What ceil_mode adds counts as padding here, unlike in AveragePool, so the pads reach the last window's end.
         ends = [(count - 1) * stride + taps for count, stride, taps in zip(window.output, window.strides, kernel_shape)]
-        after = [max(0, end - before - size) for end, before, size in zip(ends, window.before, sizes)]
+        after = [greatest(0, end - before - size) for end, before, size in zip(ends, window.before, sizes)]
         return pooling.average_pool(
             image,
             kernel_shape=kernel_shape,

@@ -13,7 +13,7 @@ from texelrt.glsl.ir.expr import Expr, const
 from texelrt.glsl.ir.kinds import INDEX
 from texelrt.glsl.ir.reduce import over, reduce, total
 from texelrt.glsl.ir.tensor import Tensor, apply, compute
-from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.tracing import Message, current
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import require
 from texelrt.ops.registry import Ints, operator
@@ -23,15 +23,12 @@ _FARTHEST = 2.0**20  # pixels; keeps the products of a region's size within an i
 
 
 def _trips(counts: Tensor) -> int:
-    """At least the greatest of `counts`. It is a power of two, so that few plans serve all regions."""
+    """The greatest of `counts`, and at least 1."""
+    return current().read_sizes(apply(maximum, reduce(counts, "max", range(counts.rank)), 1), free=True)[0]
 
-    def rounded_up(count: Expr) -> Expr:
-        below = maximum(count, 1) - 1
-        for shift in (1, 2, 4, 8, 16):
-            below = below | (below >> shift)
-        return below + 1
 
-    return int(current().read(apply(rounded_up, reduce(counts, "max", range(counts.rank)))).item())
+def _check_images(indices: Tensor, batch: int) -> None:
+    faults.check_range(indices, 0, batch - 1, Message("a batch index is outside a batch of {}", (batch,)))
 
 
 class _Sample(NamedTuple):
@@ -66,7 +63,7 @@ def roi_align(
         f"regions of shape {list(rois.shape)} do not fit {list(batch_indices.shape)} indices into {list(x.shape)}",
     )
     require(min(output_height, output_width) > 0 and sampling_ratio >= 0, "its sizes must be positive")
-    faults.check_range(batch_indices, 0, x.shape[0] - 1, f"a batch index is outside a batch of {x.shape[0]}")
+    _check_images(batch_indices, x.shape[0])
     half_pixel = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else opset >= 16
     bins = (output_height, output_width)
 
@@ -92,9 +89,9 @@ def roi_align(
         (start, length), size, samples = span(region, axis), x.shape[2 + axis], counts[region, axis]
         pitch = length / bins[axis]
         at = start + cell * pitch + (step + 0.5) * pitch / samples
-        held = clamp(at, 0.0, size - 1.0)
+        held = clamp(at, 0.0, size - 1)
         below = call("floor", held)
-        return _Sample(step < samples, (at >= -1.0) & (at <= float(size)), below.to(INDEX), held - below)
+        return _Sample(step < samples, (at >= -1.0) & (at <= size), below.to(INDEX), held - below)
 
     def element(region: Expr, channel: Expr, row: Expr, column: Expr) -> Expr:
         def sample(down: Expr, across: Expr) -> Expr:
@@ -120,8 +117,8 @@ def roi_align(
 def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Tensor:
     require(x.rank == 4 and rois.shape[1:] == (5,), f"regions of shape {list(rois.shape)} do not fit {list(x.shape)}")
     require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "pooled_shape needs two positive sizes")
-    images = compute(rois.shape[:1], np.int32, lambda region: clamp(rois[region, 0], -1.0, float(x.shape[0])))
-    faults.check_range(images, 0, x.shape[0] - 1, f"a batch index is outside a batch of {x.shape[0]}")
+    images = compute(rois.shape[:1], np.int32, lambda region: clamp(rois[region, 0], -1.0, x.shape[0]))
+    _check_images(images, x.shape[0])
 
     def pixel(region: Expr, column: int) -> Expr:
         at = clamp(rois[region, column] * spatial_scale, -_FARTHEST, _FARTHEST)
@@ -140,9 +137,7 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Ints, spatial_scale: 
         return compute((rois.shape[0], bins, 2), np.int32, element)
 
     rows, columns = edges(0), edges(1)
-    trips = [
-        min(size, _trips(views.narrow(each, 2, 1, 1))) for each, size in zip((rows, columns), x.shape[2:], strict=True)
-    ]
+    trips = [_trips(views.narrow(each, 2, 1, 1)) for each in (rows, columns)]
 
     def element(region: Expr, channel: Expr, row: Expr, column: Expr) -> Expr:
         height, width = rows[region, row, 1], columns[region, column, 1]

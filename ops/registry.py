@@ -3,8 +3,8 @@
 An operator is a function over lazy tensors. Inputs are positional, and None where omitted; attributes are keywords.
 Its signature says what it needs:
 
-- An input annotated `Ints`, `Int` or `Host` arrives as a tuple of ints, an int, or an array. If it is not a constant,
-  the plan reads it back and holds only for that value. An attribute of the same name fills it in older opsets.
+- An input annotated `Ints`, `Int` or `Host` arrives as a tuple of ints, an int, or an array. The ints may be free
+  sizes; for an array, the plan holds only for that value. An attribute of the same name fills it in older opsets.
 - A tensor attribute arrives as a constant `Tensor`, a graph as a `Subgraph`, and a list as a tuple.
 - A keyword `opset` gets the model's opset, and `output_count` the number of outputs that the node lists.
 

@@ -75,7 +75,7 @@ def grid_sample(
         point = []
         for axis, size in enumerate(x.shape[2:]):
             shifted = grid[(image, *position, rank - 1 - axis)] + 1.0
-            point.append(shifted * ((size - 1) / 2) if align_corners else (shifted * size - 1.0) * 0.5)
+            point.append(shifted * (size - 1) * 0.5 if align_corners else (shifted * size - 1.0) * 0.5)
         return _sample(x, (image, channel), point, _TAPS[mode], padding_mode, align_corners)
 
     return compute((*x.shape[:2], *grid.shape[1:-1]), x.dtype, element)

@@ -19,11 +19,13 @@ from texelrt.glsl.ir.faults import check_range
 from texelrt.glsl.ir.index import flatten
 from texelrt.glsl.ir.kinds import INDEX, INT, UINT, is_float, kind_of
 from texelrt.glsl.ir.reduce import Combine, neutral, over
+from texelrt.glsl.ir.sizes import is_free
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
-from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.ir.tracing import Message, current
 from texelrt.glsl.ir.views import replace
 from texelrt.ops.cast import cast
 from texelrt.ops.common import axis_of, moves_elements, require
+from texelrt.ops.free_sizes import ceiling, stays_small
 from texelrt.ops.gather import check_index_rows, position_of, require_element_indices
 from texelrt.ops.registry import operator
 from texelrt.ops.sorting import bisect, sort_order, taken_along
@@ -44,7 +46,7 @@ def _scattered(data: Tensor, places: Tensor, updates: Tensor, reduction: str) ->
     if data.size == 0 or count == 0:
         return data
     pairs = lines * extent * count * (width if combine else 1)
-    if places.constant or (count > _FEW_UPDATES and pairs > _MOST_TRIED_PAIRS):
+    if _is_known(places, extent) or not (stays_small(count, _FEW_UPDATES) or stays_small(pairs, _MOST_TRIED_PAIRS)):
         last, updates = _by_sorting(places, extent, updates, combine)
     elif combine:
         return _by_trying_all(data, places, updates, combine)
@@ -60,6 +62,10 @@ def _scattered(data: Tensor, places: Tensor, updates: Tensor, reduction: str) ->
         return select(last[line, place] < 0, old, call(combine, old, new) if combine else new)
 
     return compute(data.shape, data.dtype, element)
+
+
+def _is_known(places: Tensor, extent: int) -> bool:
+    return places.constant and not is_free(extent)
 
 
 def _averaged(data: Tensor, places: Tensor, updates: Tensor) -> Tensor:
@@ -87,7 +93,7 @@ def _by_trying_all(data: Tensor, places: Tensor, updates: Tensor, combine: Combi
 
 def _by_sorting(places: Tensor, extent: int, updates: Tensor, combine: Combine | None) -> tuple[Tensor, Tensor]:
     """For each place the row that holds the sum of its updates, or -1; and those rows."""
-    order, last, longest_run = (_sorted_on_host if places.constant else _sorted_on_device)(places, extent)
+    order, last, longest_run = (_sorted_on_host if _is_known(places, extent) else _sorted_on_device)(places, extent)
     if combine is None or longest_run == 1:
         unsorted = taken_along(order, apply(maximum, last, 0))
         return apply(lambda at, row: select(at < 0, -1, row), last, unsorted), updates
@@ -119,7 +125,7 @@ def _sorted_on_device(places: Tensor, extent: int) -> tuple[Tensor, Tensor, int]
         at = bisect(0, count, count, lambda n: keys[line, n] <= place) - 1
         return select(keys[line, maximum(at, 0)].eq(place), at, -1)
 
-    return order, compute((lines, extent), np.int32, last), count
+    return order, compute((lines, extent), np.int32, last), ceiling(count)
 
 
 def _with_earlier_ones(totals: Tensor, keys: Tensor, stride: int, combine: Combine) -> Tensor:
@@ -200,7 +206,9 @@ def tensor_scatter(
     if write_indices is not None:
         require(write_indices.shape == cache.shape[:1], "write_indices must hold one index for each item of the batch")
         if mode == "linear":
-            check_range(write_indices, 0, extent - length, f"{length} steps from a write index pass {extent}")
+            check_range(
+                write_indices, 0, extent - length, Message("{} steps from a write index pass {}", (length, extent))
+            )
 
     def element(*at: Expr) -> Expr:
         start = ZERO if write_indices is None else write_indices[at[0]]

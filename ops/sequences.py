@@ -6,10 +6,11 @@ from itertools import accumulate
 from typing import Any
 
 from texelrt.glsl.ir import views
+from texelrt.glsl.ir.sizes import ceil_div, least
 from texelrt.glsl.ir.tensor import Tensor, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import axis_of, require
-from texelrt.ops.registry import Host, Int, Subgraph, Value, operator
+from texelrt.ops.registry import AlsoRead, Int, Subgraph, Value, operator
 
 
 def item(x: Tensor, axis: int, position: int) -> Tensor:
@@ -78,17 +79,17 @@ def concat_from_sequence(sequence: Value, *, axis: int, new_axis: int = 0) -> Te
 
 
 @operator("SplitToSequence", 11)
-def split_to_sequence(x: Tensor, split: Host | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
+def split_to_sequence(x: Tensor, split: AlsoRead | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     axis = axis_of(axis, x.rank)
     extent = x.shape[axis]
-    if split is not None and split.ndim:
-        sizes = split.reshape(-1).tolist()
-        require(sum(sizes) == extent, f"the parts {sizes} do not add up to {extent}")
+    sizes = (1,) if split is None else current().read_sizes(split)
+    if split is not None and split.rank:
+        require(sum(sizes) == extent, f"the parts {list(sizes)} do not add up to {extent}")
     else:
-        size = 1 if split is None else int(split)
+        (size,) = sizes
         require(size > 0, f"a part cannot have the size {size}")
         current().check_trips(extent // size)
-        sizes = [min(size, extent - start) for start in range(0, extent, size)]
+        sizes = tuple(least(size, extent - part * size) for part in range(ceil_div(extent, size)))
     if split is None and not keepdims:
         return [item(x, axis, position) for position in range(extent)]
     return [views.narrow(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]

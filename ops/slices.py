@@ -24,17 +24,14 @@ from texelrt.ops.registry import MICROSOFT, Ints, operator
 
 def _span(start: int, end: int, step: int, extent: int) -> Span:
     require(step != 0, "a step must not be zero")
+    # A free bound within a table is guarded, so that the slice has the very size that it was cut to.
+    not_before, not_past = max if is_free(start) else greatest, min if is_free(end) else least
     start, end = (at + extent if at < 0 else at for at in (start, end))
     if step > 0:
-        start, end = greatest(start, 0), _clipped(end, extent)
+        start, end = not_before(start, 0), not_past(end, extent)
     else:
         start, end = least(greatest(start, 0), extent - 1), greatest(end, -1)
-    return Span(start, max(0, ceil_div((end - start) * (1 if step > 0 else -1), abs(step))), step)
-
-
-def _clipped(end: int, extent: int) -> int:
-    """A free end within a table is guarded, so that the slice has the very size that it was cut to."""
-    return min(end, extent) if is_free(end) else least(end, extent)
+    return Span(start, max(ceil_div((end - start) * (1 if step > 0 else -1), abs(step)), 0), step)
 
 
 @operator("DynamicSlice")  # its name until opset 10
@@ -61,7 +58,9 @@ def split_up(
     if not split:
         require(num_outputs or extent % output_count == 0, f"{extent} elements do not make {output_count} equal parts")
         size = ceil_div(extent, output_count)
-        split = tuple(min(size, max(extent - part * size, 0)) for part in range(output_count))
+        split = tuple(
+            least(size, greatest(extent - part * size, 0)) if num_outputs else size for part in range(output_count)
+        )
     fits = len(split) == output_count and sum(split) == extent
     require(fits, f"the sizes {list(split)} do not split {extent} elements into {output_count} outputs")
     return tuple(views.narrow(x, axis, start, size) for start, size in zip(accumulate(split, initial=0), split))
@@ -75,7 +74,7 @@ def _source_index(at: Expr, extent: int, mode: str) -> Expr:
     if mode == "wrap":
         return at % extent
     period = 2 * (extent - 1)
-    phase = maximum(at, -at) if at.lo >= -period and at.hi <= period else at % period
+    phase = maximum(at, -at) if at_most(-period, at.lo) and at_most(at.hi, period) else at % period
     return clamp(minimum(phase, period - phase), 0, extent - 1)
 
 
@@ -85,13 +84,16 @@ def padded(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str, fi
     if mode == "constant":
         return views.pad(x, before, after, fill)
     kept = views.strided(
-        x, [Span(max(-a, 0), max(0, size + min(a, 0) + min(b, 0))) for a, size, b in zip(before, x.shape, after)]
+        x,
+        [Span(greatest(-a, 0), max(size + least(a, 0) + least(b, 0), 0)) for a, size, b in zip(before, x.shape, after)],
     )
     shape = [sum(sizes) for sizes in zip(before, x.shape, after)]
     require(kept.size or 0 in shape, f"an empty tensor has nothing to pad with in {mode} mode")
 
     def element(*indices: Expr) -> Expr:
-        return kept[[_source_index(at - max(a, 0), size, mode) for at, a, size in zip(indices, before, kept.shape)]]
+        return kept[
+            [_source_index(at - greatest(a, 0), size, mode) for at, a, size in zip(indices, before, kept.shape)]
+        ]
 
     return kept if same_shape(shape, kept.shape) else compute(shape, x.dtype, element)
 
@@ -125,7 +127,7 @@ def center_crop_pad(x: Tensor, shape: Ints, *, axes: tuple[int, ...] | None = No
     before, after = [0] * x.rank, [0] * x.rank
     for axis, size in zip(chosen, shape):
         growth = size - x.shape[axis]
-        before[axis] = growth // 2 if growth > 0 else ceil_div(growth, 2)
+        before[axis] = greatest(growth, 0) // 2 - greatest(-growth, 0) // 2
         after[axis] = growth - before[axis]
     return views.pad(x, before, after)
 

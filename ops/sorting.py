@@ -8,17 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from texelrt.glsl.ir import views
-from texelrt.glsl.ir.algebra import call, lift, maximum, minimum, select
-from texelrt.glsl.ir.expr import Expr, Operand, const
-from texelrt.glsl.ir.kinds import INDEX, INT, is_float, kind_of
+from texelrt.glsl.ir.algebra import call, clamp, lift, maximum, minimum, select
+from texelrt.glsl.ir.expr import Expr, Operand
+from texelrt.glsl.ir.kinds import INDEX, INT, is_float
 from texelrt.glsl.ir.reduce import over, total
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import ceil_div, is_free, is_literal, least, same
 from texelrt.glsl.ir.tensor import Tensor, apply, compute
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import axis_of, require
+from texelrt.ops.free_sizes import ceiling, stays_small
 from texelrt.ops.registry import Int, operator
 
 Precedes = Callable[[Expr, Expr], Expr]  # whether the first key may come before the second; true of equal keys
@@ -30,7 +33,7 @@ _MOST_COUNTED_PAIRS = 2**20  # up to here, comparing all pairs costs less than t
 def bisect(lo: Operand, hi: Operand, span: int, holds: Callable[[Expr], Expr]) -> Expr:
     """The first index in lo..hi-1 at which `holds` is false, or else `hi`. `span` is at least hi - lo."""
     found = lift(lo)
-    for bit in reversed(range(span.bit_length())):
+    for bit in reversed(range(ceiling(span).bit_length())):
         further = found + (1 << bit)
         found = select((further <= hi) & holds(further - 1), further, found)
     return found
@@ -43,46 +46,62 @@ def _ordered_bits(value: Expr) -> Expr:
     return select(call("is_nan", value), 0x7FFFFFFF, select(bits < 0, -size, size))
 
 
-def _padded(runs: Tensor, axis: int, multiple: int, fill: int) -> Tensor:
-    size, filler = runs.shape[axis], const(fill, kind_of(runs.dtype))
-    if size % multiple == 0:
-        return runs
-    shape = views.replace(runs.shape, axis, size + -size % multiple)
-    return compute(shape, runs.dtype, lambda *at: select(at[axis] < size, runs[at], filler))
+class _Runs(NamedTuple):
+    """Sorted runs, end to end in each row. Each stands for `span` elements, and keeps the first `length` of them."""
+
+    order: Tensor  # where each entry is among the elements
+    span: int
+    length: int
 
 
-def _counted(blocks: Tensor, length: int, precedes: Precedes) -> Tensor:
-    """Where in its block each of the first `length` in order is."""
-    size = blocks.shape[2]
-
-    def rank(row: Expr, block: Expr, at: Expr) -> Expr:
-        def is_ahead(other: Expr) -> Expr:
-            key, rival = blocks[row, block, at], blocks[row, block, other]
-            return select(other < at, precedes(rival, key), ~precedes(key, rival))
-
-        return total([size], is_ahead)
-
-    ranks = compute(blocks.shape, np.int32, rank)
-
-    def source(row: Expr, block: Expr, place: Expr) -> Expr:
-        return over("max", [size], lambda at: select(ranks[row, block, at].eq(place), at, 0))
-
-    return compute((*blocks.shape[:2], length), np.int32, source)
+def _entries(size: int, span: int, length: int) -> int:
+    return size if same(span, length) else least(size, ceil_div(size, span) * length)
 
 
-def _merged(pairs: Tensor, length: int, precedes: Precedes) -> Tensor:
-    """Where each of the first `length` in order is, in two sorted runs that lie end to end."""
-    half = pairs.shape[2] // 2
+def _counted(keys: Tensor, span: int, length: int, precedes: Precedes) -> _Runs:
+    rows, size = keys.shape
 
-    def source(row: Expr, pair: Expr, place: Expr) -> Expr:
+    def rank(row: Expr, at: Expr) -> Expr:
+        def is_ahead(offset: Expr) -> Expr:
+            other = at // span * span + offset
+            key, rival = keys[row, at], keys[row, other]
+            return (other < size) & select(other < at, precedes(rival, key), ~precedes(key, rival))
+
+        return total([span], is_ahead)
+
+    ranks = compute(keys.shape, np.int32, rank)
+
+    def source(row: Expr, entry: Expr) -> Expr:
+        def candidate(offset: Expr) -> Expr:
+            at = entry // length * span + offset
+            return select((at < size) & ranks[row, at].eq(entry % length), at, 0)
+
+        return over("max", [span], candidate)
+
+    return _Runs(compute((rows, _entries(size, span, length)), np.int32, source), span, length)
+
+
+def _merged(keys: Tensor, runs: _Runs, length: int, precedes: Precedes) -> _Runs:
+    """Each pair of runs as one. The last run may be short or missing."""
+    (rows, size), (order, span, half) = keys.shape, runs
+    in_order = taken_along(keys, order)
+    stride = current().sizes.fixed(span) if is_free(size) else span  # so that rounds of one length share a program
+
+    def source(row: Expr, entry: Expr) -> Expr:
+        pair, place = entry // length, entry % length
+        first = pair * (2 * half)
+        lefts, rights = (clamp(size - (pair * 2 + side) * stride, 0, half) for side in (0, 1))
+
         def left_wins(left: Expr, right: Expr) -> Expr:
-            return precedes(pairs[row, pair, left], pairs[row, pair, half + right])
+            return precedes(in_order[row, first + left], in_order[row, first + half + right])
 
-        left = bisect(maximum(place - half, 0), minimum(place, half), half, lambda at: left_wins(at, place - 1 - at))
+        left = bisect(maximum(place - rights, 0), minimum(place, lefts), half, lambda at: left_wins(at, place - 1 - at))
         right = place - left
-        return select((left < half) & ((right >= half) | left_wins(left, right)), left, half + right)
+        return order[
+            row, first + select((left < lefts) & ((right >= rights) | left_wins(left, right)), left, half + right)
+        ]
 
-    return compute((*pairs.shape[:2], length), np.int32, source)
+    return _Runs(compute((rows, _entries(size, 2 * span, length)), np.int32, source), 2 * span, length)
 
 
 def taken_along(x: Tensor, positions: Tensor) -> Tensor:
@@ -94,22 +113,19 @@ def sort_order(x: Tensor, count: int | None = None, *, descending: bool = False)
     """The int32 positions along the last axis of the first `count` elements in order. Equal ones keep their order."""
     size = x.shape[-1]
     count = size if count is None else count
-    if x.size == 0 or count == 0 or size == 1:
+    if x.size == 0 or count == 0 or is_literal(size, 1):
         return views.full((*x.shape[:-1], count), 0, np.int32)
     rows = prod(x.shape[:-1])
     keys = views.reshape(apply(_ordered_bits, x, dtype=np.int32) if is_float(x.dtype) else x, (rows, size))
     precedes = Expr.__ge__ if descending else Expr.__le__
-    last = keys.bounds[not descending]  # as padding it stays behind every element, since the sort is stable
-    block = size if size <= _BLOCK or x.size * size <= _MOST_COUNTED_PAIRS else _BLOCK
-    keys = views.reshape(_padded(keys, 1, block, last), (rows, ceil_div(size, block), block))
-    sources = _counted(keys, min(block, count), precedes)
-    order = compute(sources.shape, np.int32, lambda row, run, at: sources[row, run, at] + run * block)
-    while order.shape[1] > 1:
-        shape = (rows, ceil_div(order.shape[1], 2), 2 * order.shape[2])
-        keys = views.reshape(_padded(taken_along(keys, sources), 1, 2, last), shape)
-        sources = _merged(keys, min(shape[2], count), precedes)
-        order = taken_along(views.reshape(_padded(order, 1, 2, 0), shape), sources)
-    return views.reshape(order, (*x.shape[:-1], count))
+    if stays_small(size, _BLOCK) or stays_small(x.size * size, _MOST_COUNTED_PAIRS):
+        runs = _counted(keys, size, count, precedes)
+    else:
+        kept, longest = 4 * ceil_div(ceiling(count), 4), ceiling(size)  # whole texels
+        runs = _counted(keys, _BLOCK, min(_BLOCK, kept), precedes)
+        while runs.span < longest:
+            runs = _merged(keys, runs, min(2 * runs.length, kept), precedes)
+    return views.reshape(views.narrow(runs.order, 1, 0, count), (*x.shape[:-1], count))
 
 
 @operator("TopK")

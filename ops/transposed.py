@@ -12,7 +12,9 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.kinds import INDEX
 from texelrt.glsl.ir.reduce import total
+from texelrt.glsl.ir.sizes import least
 from texelrt.glsl.ir.tensor import Tensor, compute
+from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.kernels import linalg
 from texelrt.glsl.kernels.window import Window
 from texelrt.ops.common import require
@@ -40,7 +42,7 @@ class _Phases(NamedTuple):
 def _phases(kernel: int, stride: int, dilation: int, before: int, output: int) -> _Phases:
     spread = dilation // stride if dilation % stride == 0 else 1
     taps = (kernel - 1) * dilation // (stride * spread) + 1
-    first = min(before // stride, (taps - 1) * spread)
+    first = least(before // stride, (taps - 1) * spread)
     return _Phases(taps, spread, first, (before + output - 1) // stride + 1 - first)
 
 
@@ -159,7 +161,12 @@ def max_unpool(
     if output_shape is None:
         output_shape = (*x.shape[:2], *transposed_window(x.shape[2:], kernel_shape, pads=pads, strides=strides).output)
     require(len(output_shape) == x.rank, f"output_shape must have {x.rank} sizes")
-    faults.check_range(indices, 0, prod(output_shape) - 1, f"an index is outside the shape {list(output_shape)}")
+    faults.check_range(
+        indices,
+        0,
+        prod(output_shape) - 1,
+        Message("an index is outside an output of {} elements", (prod(output_shape),)),
+    )
     values, targets = views.reshape(x, (x.size,)), views.reshape(indices, (x.size,))
     order = sort_order(targets)
     in_order = taken_along(targets, order)

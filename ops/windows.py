@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.sizes import ceil_div, greatest, least
 from texelrt.glsl.kernels.window import Window
 from texelrt.ops.common import require
 from texelrt.ops.registry import Ints
@@ -42,13 +42,15 @@ def sliding_window(
         reach = (kernel[axis] - 1) * dilations[axis] + 1
         start, end = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[rank + axis])
         if auto_pad.startswith("SAME"):
-            padding = max(0, (ceil_div(size, stride) - 1) * stride + reach - size)
+            count = ceil_div(size, stride)
+            padding = greatest(0, (count - 1) * stride + reach - size)
             start = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
             end = padding - start
-        room = size + start + end - reach
-        count = (ceil_div(room, stride) if ceil_mode and auto_pad != "VALID" else room // stride) + 1
-        if ceil_mode and (count - 1) * stride >= size + start:
-            count -= 1  # a window may not start in the padding at the end
+        else:
+            room = size + start + end - reach
+            count = (ceil_div(room, stride) if ceil_mode and auto_pad != "VALID" else room // stride) + 1
+            if ceil_mode:  # the last window may not start in the padding at the end
+                count = greatest(count - 1, least(count, ceil_div(size + start, stride)))
         require(count > 0 or size == 0, f"a window of {reach} does not fit an axis of {size + start + end}")
         before.append(start)
         after.append(end)
@@ -78,7 +80,7 @@ def transposed_window(
         uncropped = (size - 1) * stride + (kernel[axis] - 1) * dilations[axis] + 1 + extras[axis]
         if output_shape or auto_pad.startswith("SAME"):
             length = output_shape[axis - rank] if output_shape else size * stride
-            padding = max(0, uncropped - length)
+            padding = greatest(0, uncropped - length)
             start = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
         else:
             start, end = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[rank + axis])
