@@ -54,31 +54,35 @@ def imagenet_labels(logits):
 
 
 def resnet_feeds():
-    return {resnet.INPUT_NAME: _image_batch(map(_centre_crop, photos()), resnet.MEAN, resnet.STD)}
+    return {resnet.INPUT_NAME: image_batch(map(_centre_crop, photos()), resnet.MEAN, resnet.STD)}
 
 
 def vit_feeds():
-    return {"pixel_values": _image_batch([_centre_crop(photos()[0])])}
+    return {"pixel_values": image_batch([_centre_crop(photos()[0])])}
+
+
+def detr_feeds():
+    return {"pixel_values": image_batch([photos()[0].resize((240, 160))], resnet.MEAN, resnet.STD)}
 
 
 def printed_page():
     page = Image.new("RGB", (416, 192), "white")
     for row, line in enumerate(PRINTED_LINES):
-        page.paste(_printed_line(line, width=384), (16, 12 + 60 * row))
+        page.paste(printed_line(line, width=384), (16, 12 + 60 * row))
     return page
 
 
 def ocr_detector_feeds():
-    return {"x": _image_batch([printed_page()])}
+    return {"x": image_batch([printed_page()])}
 
 
 def ocr_recogniser_feeds():
-    return {"x": _image_batch(_printed_line(line, width=360) for line in PRINTED_LINES[:2])}
+    return {"x": image_batch(printed_line(line, width=360) for line in PRINTED_LINES[:2])}
 
 
 def ocr_classifier_feeds():
-    upright = _printed_line(PRINTED_LINES[0], width=192)
-    return {"x": _image_batch([upright, upright.rotate(180)])}
+    upright = printed_line(PRINTED_LINES[0], width=192)
+    return {"x": image_batch([upright, upright.rotate(180)])}
 
 
 def minilm_feeds(sentences=SENTENCES):
@@ -101,10 +105,10 @@ def gpt2_next_feeds(outputs):
     return _gpt2_step([logits[0, -1].argmax()], cache)
 
 
-def piper_feeds():
+def piper_feeds(phonemes=PHONEMES):
     """Both noise scales are zero, so the speech does not depend on a random generator."""
     symbols = _piper_config()["phoneme_id_map"]
-    ids = [number for symbol in "^" + PHONEMES for number in symbols[symbol] + symbols["_"]] + symbols["$"]
+    ids = [number for symbol in "^" + phonemes for number in symbols[symbol] + symbols["_"]] + symbols["$"]
     return {
         "input": np.array([ids], np.int64),
         "input_lengths": np.array([len(ids)], np.int64),
@@ -173,12 +177,12 @@ def _centre_crop(image, size=224, fraction=0.95):
     return image.resize((size, size), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
 
 
-def _image_batch(images, mean=0.5, std=0.5):
+def image_batch(images, mean=0.5, std=0.5):
     pixels = (np.stack([np.asarray(image) for image in images]) / 255 - mean) / std
     return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
 
 
-def _printed_line(text, width):
+def printed_line(text, width):
     line = Image.new("RGB", (width, 48), "white")
     ImageDraw.Draw(line).text((4, 6), text, "black", ImageFont.load_default(30))
     return line

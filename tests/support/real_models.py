@@ -57,7 +57,7 @@ def magika():
 
 
 def exported(name, dynamo=False):
-    """PyTorch's export of "vit", "whisper_encoder" or "distilgpt2". Its two exporters write very different graphs."""
+    """PyTorch's export of "vit", "detr", "whisper_encoder" or "distilgpt2". Its two exporters differ widely."""
 
     def write(path):
         import torch_exports  # Slow to import, and not needed once the file is cached.
@@ -65,6 +65,25 @@ def exported(name, dynamo=False):
         getattr(torch_exports, name)(path, dynamo)
 
     return _cached(f"{name}_dynamo" if dynamo else name, write)
+
+
+def detr():
+    """With NonMaxSuppression appended. It gives the picture, class and box of each detection, and its score."""
+
+    def write(path):
+        model = onnx.load(exported("detr"))
+        suppression = onnx.parser.parse_graph("""
+            suppression () => (int64[found, 3] selected, float[found] confidences)
+            <int64 most = {20}, float overlap = {0.5}, float least = {0.02}> {
+                selected = NonMaxSuppression <center_point_box = 1> (boxes, scores, most, overlap, least)
+                confidences = GatherND(scores, selected)
+            }
+        """)
+        for field in ("node", "initializer", "output"):
+            getattr(model.graph, field).extend(getattr(suppression, field))
+        onnx.save(model, path)
+
+    return _cached("detr_with_suppression", write)
 
 
 # Name -> (a function that gives the path, a function that gives realistic feeds).
@@ -79,6 +98,7 @@ MODELS = {
     "silero": (silero, real_inputs.silero_feeds),
     "magika": (magika, real_inputs.magika_feeds),
     "piper": (piper, real_inputs.piper_feeds),
+    "detr": (detr, real_inputs.detr_feeds),
     "vit": (partial(exported, "vit"), real_inputs.vit_feeds),
     "vit_dynamo": (partial(exported, "vit", dynamo=True), real_inputs.vit_feeds),
     "whisper_encoder": (partial(exported, "whisper_encoder"), real_inputs.whisper_feeds),

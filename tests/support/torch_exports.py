@@ -1,14 +1,45 @@
 """Exports Hugging Face models to ONNX the way a PyTorch user would, with either of its exporters."""
 
+import re
+
 import real_inputs
+import safetensors.torch
 import torch
 import transformers
+
+_DETR = "facebook/detr-resnet-50"
+# From timm's names for a ResNet's weights to those of the one in transformers.
+_RESNET_NAMES = {
+    r"^conv1": "embedder.embedder.convolution",
+    r"^bn1": "embedder.embedder.normalization",
+    r"^layer(\d)": lambda match: f"encoder.stages.{int(match[1]) - 1}.layers",
+    r"conv(\d)": lambda match: f"layer.{int(match[1]) - 1}.convolution",
+    r"bn(\d)": lambda match: f"layer.{int(match[1]) - 1}.normalization",
+    r"downsample\.0": "shortcut.convolution",
+    r"downsample\.1": "shortcut.normalization",
+}
 
 
 def vit(path, dynamo):
     model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
     inputs = {"pixel_values": (torch.zeros(2, 3, 224, 224), {0: "batch"})}
     _export(_FirstOutput(model), inputs, {"logits": {0: "batch"}}, path, dynamo)
+
+
+def detr(path, dynamo):
+    """Its backbone is published for timm, which would need torchvision."""
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig.from_pretrained(_DETR, backbone=None, backbone_config=backbone)
+    model = transformers.DetrForObjectDetection.from_pretrained(_DETR, config=config)
+    weights = {}
+    for key, tensor in safetensors.torch.load_file(real_inputs.download(_DETR, "model.safetensors")).items():
+        name = key.partition("conv_encoder.model.")[2]
+        for pattern, replacement in _RESNET_NAMES.items():
+            name = re.sub(pattern, replacement, name)
+        weights[name] = tensor
+    assert not model.model.backbone.model.load_state_dict(weights, strict=False).missing_keys
+    inputs = {"pixel_values": (torch.zeros(1, 3, 160, 224), {2: "height", 3: "width"})}
+    _export(_ScoredBoxes(model), inputs, {"boxes": {}, "scores": {}}, path, dynamo)
 
 
 def whisper_encoder(path, dynamo):
@@ -40,6 +71,14 @@ class _FirstOutput(torch.nn.Module):
 
     def forward(self, *inputs):
         return self.model(*inputs)[0]
+
+
+class _ScoredBoxes(_FirstOutput):
+    """As NonMaxSuppression takes them. The last class is "no object"."""
+
+    def forward(self, *inputs):
+        output = self.model(*inputs)
+        return output.pred_boxes, output.logits.softmax(-1)[..., :-1].transpose(1, 2)
 
 
 class _FlatCache(torch.nn.Module):
