@@ -34,8 +34,11 @@ Cast, Equal and the operators that move elements also use the host when they are
 `session.stats().host_nodes` names every node that used it.
 
 "Reads" names the inputs that the host needs: shapes, axes, counts and conditions. One that comes from constants, shapes
-or small integer feeds is free. One that a shader computes makes the run wait for the GPU, and each new value is planned
-once. Loop, Scan and the recurrent operators make at most `Limits.loop_trips` trips.
+or small integer feeds costs nothing, and one that a shader computes makes the run wait for the GPU. One plan serves the
+values of a size or count; each value of a condition or an axis is planned once.
+
+Loop, Scan and the recurrent operators are loops of the plan, of at most `Limits.loop_trips` trips. They unroll only
+when they are very short, when they carry sequences or strings, and in a browser bundle.
 """
 # These call `Trace.read`, which their signatures do not show.
 _READS_BY_ITSELF = {"If": "cond", "Loop": "cond", "RoiAlign": "the most samples in a bin, unless it is given"}
