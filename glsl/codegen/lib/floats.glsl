@@ -14,6 +14,7 @@ float min_nan(float a, float b) { return either(is_nan(a), a, either(is_nan(b), 
 
 float max_nan(float a, float b) { return either(is_nan(a), a, either(is_nan(b), b, max(a, b))); }
 
+// Select before this and not after: with AVX-512, llvmpipe (LLVM 15) has miscompiled a selection of its result.
 float with_sign_of(float x, float from) {
     return uintBitsToFloat((floatBitsToUint(x) & 0x7fffffffu) | (floatBitsToUint(from) & 0x80000000u));
 }
@@ -24,7 +25,7 @@ float round_half(float x) {
     float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & 0xffffe000u);
     float subnormal = roundEven(abs(x) * 16777216.0) * 5.9604644775390625e-8;
     float rounded = either(bits >= 0x477ff000u, uintBitsToFloat(0x7f800000u), either(bits < 0x38800000u, subnormal, normal));
-    return either(is_nan(x), x, with_sign_of(rounded, x));
+    return with_sign_of(either(is_nan(x), x, rounded), x);
 }
 
 // A negative float wraps, as it does on a CPU; GLSL leaves it undefined.

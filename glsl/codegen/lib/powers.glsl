@@ -37,7 +37,7 @@ float sigmoid(float x) {
 // The built-in overflows to NaN on some drivers and loses small values on others.
 float stable_tanh(float x) {
     float e = exp_minus_one(-2.0 * min(abs(x), 10.0));
-    return either(is_nan(x), x, with_sign_of(either(abs(x) >= 10.0, 1.0, e / (e + 2.0)), x));
+    return with_sign_of(either(is_nan(x), x, either(abs(x) >= 10.0, 1.0, e / (e + 2.0))), x);
 }
 
 // Taylor's series near zero, and Abramowitz and Stegun's 7.1.26 (error 1.5e-7) elsewhere.
@@ -45,7 +45,7 @@ float error_function(float x) {
     float a = min(abs(x), 5.0), w = a * a, t = 1.0 / (1.0 + 0.3275911 * a);
     float near = 1.1283791671 * a * (1.0 - w * (1.0 / 3.0 - w * (0.1 - w * (1.0 / 42.0 - w * (1.0 / 216.0 - w / 1320.0)))));
     float tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-    return either(is_nan(x), x, with_sign_of(either(a < 0.5, near, 1.0 - tail * exp(-w)), x));
+    return with_sign_of(either(is_nan(x), x, either(a < 0.5, near, 1.0 - tail * exp(-w))), x);
 }
 
 // The built-in is undefined for a base that is not positive, and inexact even for 5^3.
@@ -74,7 +74,7 @@ float power(float base, float exponent) {
 // Past 20 the smaller exponential is nothing, and halving inside the larger puts off its overflow.
 float hyperbolic_sine(float x) {
     float a = abs(x), e = exp_minus_one(min(a, 20.0));
-    return either(is_nan(x), x, with_sign_of(either(a < 20.0, 0.5 * (e + e / (e + 1.0)), exp(a - 0.69314718056)), x));
+    return with_sign_of(either(is_nan(x), x, either(a < 20.0, 0.5 * (e + e / (e + 1.0)), exp(a - 0.69314718056))), x);
 }
 
 float hyperbolic_cosine(float x) {

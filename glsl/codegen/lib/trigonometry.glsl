@@ -55,7 +55,7 @@ float angle_of(float y, float x) {
     return either(steep, 1.57079632679, either(shallow, 0.0, 0.78539816340)) + series;
 }
 
-float arc_tangent(float x) { return either(is_nan(x), x, with_sign_of(angle_of(min(abs(x), 1e30), 1.0), x)); }
+float arc_tangent(float x) { return with_sign_of(either(is_nan(x), x, angle_of(min(abs(x), 1e30), 1.0)), x); }
 
 float arc_sine(float x) {
     float a = abs(x);

@@ -115,3 +115,18 @@ def test_every_barrier_follows_a_memory_barrier(kernel, body, shape, weights):
     (step,) = [step for step in dry_session(model).plan(feeds).steps if step.kernel.name.startswith(kernel)]
     source = " ".join(re.sub(r"#ifndef GL_NV_shader_thread_group|#endif", "", step.program.source).split())
     assert source.count("barrier();") == source.count("memoryBarrierShared(); barrier();") > 0
+
+
+def test_erf_in_the_tail_of_a_quantized_product_of_free_rows():
+    """With AVX-512, LLVM 15 gave garbage for the first erf of this kernel while erf ended in a selection."""
+    body = """
+        levels, scale, zero = DynamicQuantizeLinear(x) sums = MatMulInteger(levels, w, zero, w_zero)
+        floats = Cast <to = 1> (sums) both = Mul(scale, w_scale) scaled = Mul(floats, both) biased = Add(b, scaled)
+        narrowed = Div(biased, root) curved = Erf(narrowed) y = Relu(curved)
+    """
+    weights = {"w": (normal(16, 64) * 30).astype(np.int8), "w_zero": np.zeros(64, np.int8), "w_scale": normal(64) / 500}
+    model, _ = model_of(body, {"x": (1, 1, 16)}, b=(64,), root=np.float32(2**0.5), **weights)
+    with Session(model, "compute") as session:
+        for rows in (16, 9):
+            feeds = {"x": normal(1, rows, 16)}
+            assert_same(session.run(None, feeds), reference(model, feeds))
