@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     )
     from texelrt.api.session import InferenceSession, Stats
     from texelrt.denoising.denoiser import Denoiser
-    from texelrt.device.opengl.discovery import devices
+    from texelrt.device.discovery import devices
     from texelrt.device.opengl.views import TextureView
     from texelrt.device.protocol import DeviceInfo
     from texelrt.glsl.errors import DeviceError, InputError, LimitError, ModelError, TexelError, UnsupportedError
@@ -79,7 +79,7 @@ _NAMES_BY_MODULE = {
     "preload_dlls set_default_logger_severity set_default_logger_verbosity",
     "api.session": "InferenceSession Stats",
     "denoising.denoiser": "Denoiser",
-    "device.opengl.discovery": "devices",
+    "device.discovery": "devices",
     "device.opengl.views": "TextureView",
     "device.protocol": "DeviceInfo",
     "glsl.errors": "DeviceError InputError LimitError ModelError TexelError UnsupportedError",

@@ -3,9 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Backend = Literal["fragment", "compute"]
+Dialect = Literal["opengl", "vulkan"]
+Trait = Literal[
+    "FIXED_SUBGROUPS",  # every subgroup has `subgroup_size` invocations, and is full where the work group allows
+    "NEAREST_HALVES",  # packHalf2x16 rounds to the nearest
+    "ORDERING_BARRIERS",  # barrier() orders accesses to shared memory
+]
+
+
+class MatrixUnit(NamedTuple):
+    """A subgroup adds the product of `rows` × `depth` and `depth` × `columns` operands to float32 sums."""
+
+    rows: int
+    columns: int
+    depth: int
+    operand: Literal["f16", "bf16"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,14 @@ class Target:
     longest_work: int = 25 * 10**9
     half: bool = False  # precision="fp16"
     uses_kernels: bool = True  # False computes Conv and MatMul from their definitions, as an oracle
+    dialect: Dialect = "opengl"
+    traits: tuple[Trait, ...] = ()  # for Vulkan's shaders; OpenGL's find out for themselves
+    matrix_units: tuple[MatrixUnit, ...] = ()  # cooperative matrices, which come with FIXED_SUBGROUPS
+
+    @property
+    def name(self) -> str:
+        """Of the backend, as a session gives it."""
+        return "vulkan" if self.dialect == "vulkan" else self.backend
 
     @property
     def computes_half(self) -> bool:

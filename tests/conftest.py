@@ -11,3 +11,4 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 # A path that does not exist, so that no test, and no process that one starts, reads the user's tuning file.
 os.environ["TEXELRT_TUNING_FILE"] = os.path.join(os.path.dirname(os.path.abspath(__file__)), "no-tuning-file.json")
+os.environ["TEXELRT_SHADER_CACHE"] = ""  # nor their shader cache

@@ -17,12 +17,12 @@ from texelrt.api.io_binding import IOBinding, OrtValue, unwrapped, wrapped
 from texelrt.api.options import PROVIDER, NodeArg, RunOptions, SessionOptions
 from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.tuning_file import stored_chooser
-from texelrt.device.opengl.discovery import borrow_device, open_device, starting_driver
+from texelrt.device.discovery import borrow_device, open_device, starting_driver
 from texelrt.device.opengl.views import Cutout, Surface, TextureView
-from texelrt.device.protocol import Device, DeviceInfo
-from texelrt.glsl.errors import DeviceError, InputError
+from texelrt.device.protocol import DeviceInfo
+from texelrt.glsl.errors import InputError
 from texelrt.glsl.ir.kinds import Array, is_numeric
-from texelrt.glsl.target import Backend, Target
+from texelrt.glsl.target import Target
 from texelrt.loading.graph import Model, ModelMetadata
 from texelrt.loading.loader import ModelSource, load_model
 from texelrt.loading.support import require_support
@@ -81,19 +81,19 @@ class InferenceSession:
             raise InputError(f'precision must be "fp32" or "fp16", not {precision!r}')
         if context is not None and device is not None:
             raise InputError("a context is on its own device, so give device or context, not both")
-        with starting_driver() if context is None else nullcontext():
+        with starting_driver(backend) if context is None else nullcontext():
             self._model = model if isinstance(model, Model) else load_model(model, options.limits)
             require_support(self._model)
         # A model that came as bytes travels in its loaded form, which saves holding the bytes as well.
         source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else self._model
         self._recipe = (source, replace(options), backend, device, precision) if context is None else None
-        self._device: Device = open_device(device) if context is None else borrow_device(context)
+        self._device, offered = open_device(device, backend) if context is None else borrow_device(context, backend)
         self._feeds = FeedChecker(self._model.graph)
         self._tiler = Tiler()
         self._output_names = tuple(info.name for info in self._model.graph.outputs)
         self._known_outputs = frozenset(self._output_names)
-        target = self._target(self._device.targets[_choose_backend(backend, self._device)], precision)
-        self._backend = target.backend
+        target = self._target(offered, precision)
+        self._backend = target.name
         chooser = stored_chooser(self._device.info.name, target)
         compiler = Compiler(self._model, target, options.limits, reuse_memory=options.enable_mem_reuse, chooser=chooser)
         self._runtime: Runtime | None = Runtime(compiler, self._device)
@@ -104,7 +104,7 @@ class InferenceSession:
 
     @property
     def device(self) -> DeviceInfo:
-        return self._device.info
+        return self._device.listing
 
     @property
     def backend(self) -> str:
@@ -281,17 +281,3 @@ def _stats(runtime: Runtime) -> Stats:
         runtime.last_passes,
         list(runtime.last_host_nodes),
     )
-
-
-def _choose_backend(name: str, device: Device) -> Backend:
-    if name == "auto":
-        name = os.environ.get("TEXELRT_BACKEND") or "auto"
-    if name == "auto":
-        return "compute" if device.info.compute and not device.info.software else "fragment"
-    if name == "fragment":
-        return "fragment"
-    if name != "compute":
-        raise InputError(f'the backend must be "auto", "fragment" or "compute", not {name!r}')
-    if not device.info.compute:
-        raise DeviceError(f"the compute backend needs OpenGL 4.3, and {device.info.name} has {device.info.version}")
-    return "compute"

@@ -27,7 +27,9 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
 
 def add_session_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where it runs")
-    group.add_argument("--backend", choices=("auto", "fragment", "compute"), help="default: $TEXELRT_BACKEND, or auto")
+    group.add_argument(
+        "--backend", choices=("auto", "fragment", "compute", "vulkan"), help="default: $TEXELRT_BACKEND, or auto"
+    )
     group.add_argument("--device", type=int, metavar="INDEX", help="an index from `texelrt devices`")
     group.add_argument("--precision", choices=("fp32", "fp16"), help="default: fp32")
 

@@ -26,6 +26,5 @@ def list_devices(arguments: argparse.Namespace) -> None:
     rows = [("index", "name", "kind", "backends", "version")]
     for device in found:
         kind = "software" if device.software else "hardware"
-        backends = "fragment, compute" if device.compute else "fragment"
-        rows.append((str(device.index), device.name, kind, backends, device.version))
+        rows.append((str(device.index), device.name, kind, ", ".join(device.backends), device.version))
     print_table(rows)

@@ -12,7 +12,7 @@ from texelrt.compiler.feed_shapes import tensor_feeds
 from texelrt.compiler.plan import Answer, Branches, Segment, Step
 from texelrt.compiler.recorder import NeedsRunError, TraceTrip
 from texelrt.compiler.tuning_file import location, stored_chooser
-from texelrt.device.opengl.discovery import open_device
+from texelrt.device.discovery import open_device
 from texelrt.device.protocol import Device
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array, Shape
@@ -72,15 +72,12 @@ def _compiler_without_running(model: Model, backend: Backend) -> Compiler:
     """Tuned choices belong to a device, so one is opened only where there is a tuning file."""
     if location().exists():
         with suppress(DeviceError):
-            return _compiler_on(open_device(None), model, backend)
+            return _compiler_on(*open_device(None, backend), model)
     # The limits of a common desktop GPU; under the least that is promised, large weights would not fit.
     return Compiler(model, Target(backend, texture_size=16384, buffer_bytes=2**30, storage_buffers=16), Limits())
 
 
-def _compiler_on(device: Device, model: Model, backend: Backend) -> Compiler:
-    if backend not in device.targets:
-        raise DeviceError(f"this model must run to be planned, and {device.info.name} has no compute shaders")
-    target = device.targets[backend]
+def _compiler_on(device: Device, target: Target, model: Model) -> Compiler:
     return Compiler(model, target, Limits(), chooser=stored_chooser(device.info.name, target))
 
 
@@ -91,8 +88,8 @@ def _plan_by_running(
     backend: Backend,
     free: Mapping[tuple[str, int], Hashable],
 ) -> tuple[list[Segment], list[Any]]:
-    device = open_device(None)
-    runtime = Runtime(_freeing(_compiler_on(device, model, backend), free), device)
+    device, target = open_device(None, backend)
+    runtime = Runtime(_freeing(_compiler_on(device, target, model), free), device)
     try:
         outputs = runtime.run(feeds, names)
         return runtime.segments(), outputs

@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
     @classmethod
     def of(cls, device: str, target: Target) -> Setting:
-        return cls(device, target.backend, "fp16" if target.half else "fp32")
+        return cls(device, target.name, "fp16" if target.half else "fp32")
 
 
 Entries = dict[Setting, dict[str, str]]
@@ -38,15 +38,17 @@ Entries = dict[Setting, dict[str, str]]
 
 def location() -> Path:
     named = os.environ.get("TEXELRT_TUNING_FILE")
-    if named:
-        return Path(os.path.expanduser(named))
+    return Path(os.path.expanduser(named)) if named else cache_folder() / "tuning.json"
+
+
+def cache_folder() -> Path:
     if sys.platform == "win32":
         cache = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     elif sys.platform == "darwin":
         cache = "~/Library/Caches"
     else:
         cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(cache), "texelrt", "tuning.json")
+    return Path(os.path.expanduser(cache), "texelrt")
 
 
 def chooser_of(choices: Mapping[str, str]) -> Chooser:

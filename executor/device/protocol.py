@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar, TypeVarTuple
 
 from texelrt.compiler.feed_shapes import Placement
@@ -33,6 +34,7 @@ class DeviceInfo:
     version: str
     software: bool
     compute: bool  # whether the compute path runs on it
+    backends: tuple[str, ...] = ()  # the names that a session takes for it
 
 
 class Block(ABC):
@@ -138,8 +140,17 @@ class Textures(ABC):
 class Device(ABC):
     """One GPU, shared by its sessions."""
 
-    info: DeviceInfo
+    info: DeviceInfo  # as its own driver describes it
     targets: Mapping[Backend, Target]  # what the compiler may assume, for each path that runs here
+    _find_listing: Callable[[], DeviceInfo] | None = None
+
+    def list_with(self, find: Callable[[], DeviceInfo]) -> None:
+        self._find_listing = find
+
+    @cached_property
+    def listing(self) -> DeviceInfo:
+        """Its entry in `devices()`. That takes starting the other driver, so it is found only if asked for."""
+        return self._find_listing() if self._find_listing else self.info
 
     @abstractmethod
     def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:

@@ -36,13 +36,17 @@ class DeviceTensor(DeviceValue):
 
     @property
     def device(self) -> DeviceInfo:
-        return self._device.info
+        return self._device.listing
 
     def numpy(self) -> Array:
         """A copy on the host. It waits for the GPU."""
         if self.flat_storage is None:
             return np.empty(self.shape, self.dtype)
         return self._device.call(read_array, self._device, self.flat_storage, prod(self.shape), self.dtype)
+
+    def is_across_from(self, device: Device) -> bool:
+        """Whether it is on the same GPU, but with the other driver."""
+        return type(device) is not type(self._device) and device.listing.index == self.device.index
 
     def check_device(self, device: Device, subject: str) -> None:
         if device is not self._device:

@@ -89,6 +89,10 @@ class Runtime:
         tensors = tensor_feeds(feeds)
         for name, value in tensors.items():
             if not isinstance(value, np.ndarray):
+                if self._is_across(value):
+                    return self._run(
+                        {key: self._carried(x) for key, x in feeds.items()}, outputs, options, destinations
+                    )
                 value.check_device(self.device, f"input {input_behind(name)!r}")
         kept = (
             _NONE if destinations is None else frozenset([name for name, to in destinations.items() if to == "device"])
@@ -121,6 +125,15 @@ class Runtime:
             raise LimitError(f"the host has not enough {lacking} to plan and run the model on these inputs") from error
         self.last_passes, self.last_host_nodes = run.passes, list(run.host_nodes)
         return results
+
+    def _is_across(self, value: Any) -> bool:
+        return isinstance(value, DeviceTensor) and value.is_across_from(self.device)
+
+    def _carried(self, value: Any) -> Any:
+        """A feed, with the tensors of this GPU's other driver as arrays."""
+        if isinstance(value, list):
+            return [self._carried(item) for item in value]
+        return value.numpy() if self._is_across(value) else value
 
     def _replay(self, run: Replay, answer: Answer) -> list[Any] | None:
         if self.workspace.pool.bytes:

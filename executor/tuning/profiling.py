@@ -34,7 +34,7 @@ class TimedSession(InferenceSession):
 
     @property
     def setting(self) -> Setting:
-        return Setting.of(self.device.name, self.target)
+        return Setting.of(self._device.info.name, self.target)
 
     def describe(self, feeds: Feeds) -> dict[str, Any]:
         """The conditions of a measurement, for a report."""
@@ -47,7 +47,7 @@ class TimedSession(InferenceSession):
     def warm_up(self, feeds: Feeds) -> None:
         """An idle GPU lowers its clocks several times over, and raises them again only under load."""
         deadline = perf_counter() + _WARM_UP_SECONDS
-        while not self.device.software and perf_counter() < deadline:
+        while not self.target.software and perf_counter() < deadline:
             self.run(None, feeds)
 
     def time_passes(self, feeds: Feeds, *, keep_on_device: bool = False) -> Timings:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from texelrt.glsl.codegen import library
+from texelrt.glsl.codegen.dialect import HALF_ARITHMETIC, compute_header
 from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout
@@ -25,7 +26,6 @@ from texelrt.glsl.target import Target
 
 FRAGMENT_VERSION = "#version 300 es\n"
 _FRAGMENT_PRECISION = "".join(f"precision highp {name};\n" for name in ("float", "int", "sampler2D", "isampler2D"))
-_FIRST_GROUP = ("#define FIRST_GROUP 0\n", "uniform int first_group;\n#define FIRST_GROUP first_group\n")
 _BUFFER_TYPES = {"f32": "vec4", "f16": "uvec2", "i32": "ivec4"}
 _MOST_TRIPS = 60_000  # llvmpipe ends all loops, silently, after 65,535
 
@@ -79,7 +79,7 @@ class Shader:
     def use_half_arithmetic(self, used: bool) -> None:
         self.constants(HALF=used)
         if used:
-            self.extensions.append("GL_NV_gpu_shader5")
+            self.extensions.append(HALF_ARITHMETIC[self.target.dialect])
 
     def accessor(
         self,
@@ -145,10 +145,8 @@ class Shader:
         bound = sum(len(layout.pieces) for layout in inputs)
         if self.target.backend == "compute":
             interface = Interface("compute", buffers=bound + len(self.layout.pieces))
-            extensions = "".join(f"#extension {name} : require\n" for name in dict.fromkeys(self.extensions))
-            extensions += _FIRST_GROUP[self._in_parts]
             readers = {"input": "unpack_halves"} | ({"operand": "widen_halves"} if self._constants.get("HALF") else {})
-            header = "#version 430\n" + extensions
+            header = compute_header(self.target, self.extensions, self._in_parts)
             declarations = _buffer_declarations(inputs, self.layout, readers, self.recalls, self.fusion.first_texel)
         else:
             interface = Interface("fragment", textures=bound)
@@ -159,7 +157,7 @@ class Shader:
         constants = [f"#define {name} {value}\n" for name, value in self._constants.items()]
         code = "".join([*declarations, *self._functions])
         parts = [header, UNIFORMS_HERE, *constants, *self._defines, library.functions_for(code + main), code, main]
-        return Source.parse(interface, "".join(parts))
+        return Source.parse(interface, "".join(parts), self.target.dialect)
 
 
 class ShaderKernel(TunedKernel):

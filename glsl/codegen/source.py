@@ -8,12 +8,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from texelrt.glsl.codegen.dialect import numbers_declaration, spelled
 from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, GLSL_TYPES, INDEX, SENTINEL, Kind
 from texelrt.glsl.ir.sizes import (
     Dim,
 )
 from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.target import Dialect
 
 UNIFORMS_HERE = "// uniforms\n"
 _MARK = "\0"
@@ -64,8 +66,8 @@ class Source:
     numbers: tuple[int, ...]  # the values of `uniform ivec4 numbers[]`
 
     @classmethod
-    def parse(cls, interface: Interface, text: str) -> Source:
-        parts = text.split(_MARK)
+    def parse(cls, interface: Interface, text: str, dialect: Dialect) -> Source:
+        parts = spelled(text, dialect).split(_MARK)
         sizes = {serial: current().sizes.by_serial[int(serial)] for serial in parts[1::2]}
         names = {
             serial: f"numbers[{at // 4}].{'xyzw'[at % 4]}" if at < _MOST_UNIFORMS else number(int(size))
@@ -73,7 +75,7 @@ class Source:
         }
         parts[1::2] = [names[serial] for serial in parts[1::2]]
         numbers = [*sizes.values(), *[0] * (-len(sizes) % 4)][:_MOST_UNIFORMS]
-        declaration = f"uniform ivec4 numbers[{len(numbers) // 4}];\n" if numbers else ""
+        declaration = numbers_declaration(dialect, len(numbers) // 4) if numbers else ""
         return cls(interface, "".join(parts).replace(UNIFORMS_HERE, declaration, 1), tuple(numbers))
 
 

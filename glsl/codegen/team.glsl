@@ -1,6 +1,6 @@
 // Combines a value over the TEAM invocations that share a loop, and gives each of them the result.
 // The SUBGROUP that a driver reports is a maximum: Intel's says 32 and runs 8 or 16. Only NVIDIA's warps are fixed.
-#if SUBGROUP == 0 || defined(GL_NV_shader_thread_group)
+#if SUBGROUP == 0 || defined($FIXED_SUBGROUPS)
 #define SHUFFLED SUBGROUP
 #define MAY_SHARE (SUBGROUP < TEAM)
 #else

@@ -1,5 +1,6 @@
 """Builds small models, runs them on every path, and compares the results with onnxruntime's."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -13,8 +14,15 @@ import pytest
 from onnx import helper, numpy_helper
 
 import texelrt
+from texelrt.api import session as session_module
+from texelrt.device.discovery import open_device
 
-BACKENDS = ("fragment", "compute")
+# With this variable set, what asks for the compute backend gets Vulkan, and the other paths are left out.
+ON_VULKAN = bool(os.environ.get("TEXELRT_TEST_VULKAN"))
+if ON_VULKAN:
+    session_module.open_device = lambda index, name: open_device(index, "vulkan" if name == "compute" else name)
+
+BACKENDS = ("compute",) if ON_VULKAN else ("fragment", "compute")
 WEBGL2_MINIMUMS = {"texture_size": 2048, "samplers": 16, "draw_buffers": 4}
 PATHS = {
     "fragment": ("fragment", {}),
@@ -109,6 +117,8 @@ def check_model(model, feeds, expected=None, *, rtol=1e-4, atol=1e-5, paths=PATH
     expected = reference(model, feeds) if expected is None else expected
     for name in paths:
         backend, limits = PATHS[name]
+        if backend not in BACKENDS:
+            continue
         with Session(model, backend, **{**limits, **settings}) as session:
             try:
                 assert_same(session.run(None, feeds), expected, rtol, atol)

@@ -10,8 +10,9 @@ import moderngl
 import numpy as np
 
 from texelrt.compiler.plan import Extent
+from texelrt.device.host_copies import as_bytes
 from texelrt.device.opengl import enums
-from texelrt.device.opengl.staging import as_bytes, can_map, delete_buffer, new_buffer, new_mapped_buffer, staging_of
+from texelrt.device.opengl.staging import can_map, delete_buffer, new_buffer, new_mapped_buffer, staging_of
 from texelrt.device.protocol import Block
 from texelrt.glsl.codegen.layout import NUMPY_TYPES
 from texelrt.glsl.ir.kinds import Array

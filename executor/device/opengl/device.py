@@ -2,47 +2,45 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from ctypes import create_string_buffer
 
 import moderngl
 
 from texelrt.compiler.plan import Extent, Program
+from texelrt.device.locking import LockedDevice
 from texelrt.device.opengl import blocks, contexts, copies, enums
 from texelrt.device.opengl.commands import CallList
 from texelrt.device.opengl.gl import Functions
 from texelrt.device.opengl.passes import TexturePasses
 from texelrt.device.opengl.programs import LinkedProgram
 from texelrt.device.opengl.resets import reset_status
-from texelrt.device.protocol import Arguments, Block, Device, DeviceInfo, Flat, OutOfMemoryError, Result
+from texelrt.device.protocol import Block, DeviceInfo, Flat, OutOfMemoryError
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.target import Backend, Target
 
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "software", "basic render", "gdi generic")
+_DEVICE_UUID = 0x9597
 _LOST = "its context was lost, so the process must be restarted"
-FORKED = 'OpenGL does not survive a fork; start worker processes with the "spawn" method'
 
 
-class OpenGLDevice(Device):
+class OpenGLDevice(LockedDevice):
     """While it is entered, its lock is held and its context is current."""
 
     def __init__(self, index: int, context: moderngl.Context, binding: contexts.Binding) -> None:
         """`context` is current."""
+        super().__init__()
         self.context, self.binding = context, binding
         self.gl = Functions(context)
-        self._lock = threading.RLock()
-        self._entered = False
         self.has_unflushed_work = False  # passes that the driver may hold back, since nothing has waited for them
-        self._process = os.getpid()
-        self._garbage: list[Callable[[], None]] = []
         self._reset_status, self._lost = reset_status(context, self.gl), False
         name = context.info["GL_RENDERER"]
         self.gl.take_error()  # `context.info` asks for limits that OpenGL 3.3 lacks
         software = any(word in name.lower() for word in _SOFTWARE_NAMES)
-        self.info = DeviceInfo(
-            index, name, context.info["GL_VENDOR"], context.info["GL_VERSION"], software, context.version_code >= 430
-        )
+        vendor, version, compute = context.info["GL_VENDOR"], context.info["GL_VERSION"], context.version_code >= 430
+        self.backends: tuple[Backend, ...] = ("fragment", "compute") if compute else ("fragment",)
+        self.info = DeviceInfo(index, name, vendor, version, software, compute, self.backends)
+        self.uuid = self._uuid() if index >= 0 else None
         self.targets = {backend: self._target(backend) for backend in self.backends}
         # Core profiles draw only with one bound, though it holds nothing.
         self.vertex_array = self.gl.generate(self.gl.GenVertexArrays)
@@ -50,79 +48,37 @@ class OpenGLDevice(Device):
         if index >= 0 and "GL_KHR_parallel_shader_compile" in context.extensions:
             self.gl.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
 
-    @property
-    def backends(self) -> tuple[Backend, ...]:
-        return ("fragment", "compute") if self.info.compute else ("fragment",)
+    def _can_enter(self) -> bool:
+        return self.binding.can_enter()
 
-    def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        """Not a context manager, since Ctrl-C can strike as `__exit__` starts, and the lock would be held for ever."""
-        if self._process != os.getpid():
-            raise DeviceError(FORKED)
-        with self._lock:
-            if self._entered:
-                return work(*arguments)
-            try:
-                self._entered = True
-                self.binding.enter()
-                try:
-                    if self._lost:
-                        self.check_reset()
-                    if self._garbage:
-                        self._release_garbage()
-                    result = work(*arguments)
-                    if self._garbage:
-                        self._release_garbage()
-                    if self.has_unflushed_work:
-                        self.has_unflushed_work = False
-                        self.gl.Flush()
-                    self.check_reset()  # last, so that it vouches for all that was read
-                    return result
-                except BaseException as error:
-                    self._recover()
-                    if isinstance(error, Exception):
-                        self.check_reset()  # after a reset, any other failure is only a symptom
-                    if isinstance(error, moderngl.Error):
-                        raise DeviceError(f"{self.info.name} failed: {error}") from error
-                    raise
-            finally:
-                try:
-                    self.binding.leave()
-                except BaseException:
-                    self.binding.leave()
-                    raise
-                finally:
-                    self._entered = False
+    def _enter(self) -> None:
+        self.binding.enter()
 
-    def collect(self) -> None:
-        """It never waits, which could deadlock: a collection may close a session while its thread holds any lock."""
-        if self._entered or self._process != os.getpid() or not self.binding.can_enter():
-            return
-        try:
-            if self._lock.acquire(blocking=False):
-                self.call(self._release_garbage)
-        except DeviceError:  # closing is safe on a lost context, which the next call reports
-            pass
-        finally:
-            try:  # noqa: SIM105 - Ctrl-C could strike in `suppress`
-                self._lock.release()
-            except RuntimeError:  # another thread has it
-                pass
+    def _leave(self) -> None:
+        self.binding.leave()
 
-    def _release_garbage(self) -> None:
-        while self._garbage:
-            self._garbage.pop()()
+    def _begin_call(self) -> None:
+        if self._lost:
+            self.check_reset()
 
-    def _recover(self) -> None:
-        """Work that stopped halfway may have left bindings and errors that the next would trip over."""
+    def _end_call(self) -> None:
+        if self.has_unflushed_work:
+            self.has_unflushed_work = False
+            self.gl.Flush()
+        self.check_reset()  # last, so that it vouches for all that was read
+
+    def _recover(self, error: BaseException) -> None:
+        """It may have left bindings and errors that the next work would trip over."""
         gl = self.gl
         gl.BindBuffer(enums.PIXEL_PACK_BUFFER, 0)
         gl.BindBuffer(enums.PIXEL_UNPACK_BUFFER, 0)
         gl.BindFramebuffer(enums.FRAMEBUFFER, 0)
         gl.take_error()
         self._release_garbage()
-
-    def release_later(self, release: Callable[[], None]) -> None:
-        self._garbage.append(release)
+        if isinstance(error, Exception):
+            self.check_reset()  # after a reset, any other failure is only a symptom
+        if isinstance(error, moderngl.Error):
+            raise DeviceError(f"{self.info.name} failed: {error}") from error
 
     def allocate(self, format: str, size: Extent) -> Block:
         return blocks.allocate(self, format, size)
@@ -156,6 +112,14 @@ class OpenGLDevice(Device):
         if self._lost or self._reset_status():
             self._lost = True
             raise DeviceError(f"{self.info.name} was reset: {_LOST}")
+
+    def _uuid(self) -> bytes | None:
+        """The one that Vulkan gives for the same GPU."""
+        if "GL_EXT_memory_object" not in self.context.extensions:
+            return None
+        uuid = create_string_buffer(16)
+        self.gl.GetUnsignedBytei_vEXT(_DEVICE_UUID, 0, uuid)
+        return None if self.gl.take_error() else uuid.raw
 
     def _target(self, backend: Backend) -> Target:
         limits, extensions, gl = self.context.info, self.context.extensions, self.gl

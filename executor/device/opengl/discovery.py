@@ -1,20 +1,16 @@
-"""The GPUs of this machine, opened as they are asked for. An application's context is a device too."""
+"""OpenGL's devices, opened as they are asked for. An application's context is a device too."""
 
 from __future__ import annotations
 
-import logging
-import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import count
 
 import moderngl
 
-from texelrt.device.opengl import contexts, current, egl, forks
-from texelrt.device.opengl.device import FORKED, OpenGLDevice
-from texelrt.device.protocol import DeviceInfo
+from texelrt.device.opengl import contexts, current, egl
+from texelrt.device.opengl.device import OpenGLDevice
 from texelrt.glsl.errors import DeviceError, InputError
 
 
@@ -25,24 +21,14 @@ class _Devices:
         self._lock = threading.RLock()
         self._opened: list[OpenGLDevice] = []
         self._position = 0  # it moves on only once a device has opened or failed, so Ctrl-C skips none
-        self._process: int | None = None
         self.failures: list[str] = []
 
     def __iter__(self) -> Iterator[OpenGLDevice]:
         for index in count():
-            if self._process not in (None, os.getpid()):
-                raise DeviceError(FORKED)
             with self._lock:
                 if index == len(self._opened) and not self._open_next():
                     return
             yield self._opened[index]
-
-    def claim_start(self) -> bool:
-        """True once, unless a device has been opened before."""
-        with self._lock if self._process is None else nullcontext():
-            first, self._process = self._process is None, self._process or os.getpid()
-            forks.spare_children_the_drivers_exit()
-            return first
 
     @cached_property
     def _positions(self) -> int:
@@ -53,8 +39,6 @@ class _Devices:
             return 0
 
     def _open_next(self) -> bool:
-        self._process = os.getpid()
-        forks.spare_children_the_drivers_exit()
         while self._position < self._positions:
             try:
                 context, binding = contexts.create(self._position)
@@ -72,48 +56,19 @@ class _Devices:
         return False
 
 
-_devices = _Devices()
+devices = _Devices()
 
 
-def devices() -> list[DeviceInfo]:
-    """Every device that opens. A session's `device` is an index into this list."""
-    return [device.info for device in _devices]
+def start_driver() -> None:
+    """On any thread, so that the first device opens quickly."""
+    if not current.has_native_contexts():
+        egl.start_driver()
 
 
-@contextmanager
-def starting_driver() -> Iterator[None]:
-    """The driver takes a good part of a second to start, which it can do while the block runs."""
-    if current.has_native_contexts() or not _devices.claim_start():
-        yield
-        return
-    thread = threading.Thread(target=egl.start_driver, name="texelrt driver start")
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()
-
-
-def open_device(index: int | None) -> OpenGLDevice:
-    """By default the one that $TEXELRT_DEVICE names, or else the first that is hardware."""
-    named = os.environ.get("TEXELRT_DEVICE", "").strip() if index is None else ""
-    if named:
-        if not named.isdecimal():
-            raise InputError(f"TEXELRT_DEVICE must be an index from `texelrt devices`, not {named!r}")
-        index = int(named)
-    seen = []
-    for device in _devices:
-        if device.info.index == index or (index is None and not device.info.software):
-            return device
-        seen.append(device)
-    if not seen:
-        cause = f" ({_devices.failures[0]})" if _devices.failures else ""
-        raise DeviceError(f"no OpenGL 3.3 driver opened{cause}. {contexts.INSTALL_ADVICE}")
-    if index is not None:
-        source = " (from TEXELRT_DEVICE)" if named else ""
-        raise InputError(f"there is no device {index!r}{source}; texelrt.devices() lists {len(seen)}")
-    _warn_of_software(seen[0].info.name)
-    return seen[0]
+def absence() -> DeviceError:
+    """What to raise where there is no device."""
+    cause = f" ({devices.failures[0]})" if devices.failures else ""
+    return DeviceError(f"no OpenGL 3.3 driver opened{cause}. {contexts.INSTALL_ADVICE}")
 
 
 _borrowed: dict[moderngl.Context, OpenGLDevice] = {}
@@ -135,8 +90,3 @@ def borrow_device(context: object) -> OpenGLDevice:
         finally:
             binding.leave()
     return _borrowed[context]
-
-
-@cache
-def _warn_of_software(name: str) -> None:
-    logging.getLogger("texelrt").warning("No GPU was found, so models run slowly on the software renderer %s.", name)

@@ -74,6 +74,7 @@ _SIGNATURES = {
     "GetTexLevelParameteriv": "uiup",
     "GetTexParameteriv": "uup",
     "GetUniformLocation": "up>i",
+    "GetUnsignedBytei_vEXT": "uup",
     "IsEnabled": "u>b",
     "IsEnabledi": "uu>b",
     "IsProgram": "u>b",

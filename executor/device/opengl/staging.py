@@ -6,17 +6,15 @@ twice on one thread. So tensors live in buffers that the host cannot touch, and 
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator
 from contextlib import closing
 from ctypes import byref, c_char, c_uint
-from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from texelrt.device.host_copies import chunks_of, copy_chunks
 from texelrt.device.opengl import enums
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array
@@ -31,8 +29,6 @@ _COMMANDS_COMPLETE, _FLUSH = 0x9117, 1
 _ALREADY_SIGNALED, _TIMEOUT_EXPIRED, _CONDITION_SATISFIED = 0x911A, 0x911B, 0x911C
 _PATIENCE_NS = 100_000_000  # between looks for Ctrl-C, and for a reset, after which a fence may never signal
 _LEAST_BYTES, _MOST_BYTES = 2**22, 2**26
-_CHUNK_BYTES = 2**21  # below two of these, waking threads costs more than they save
-_THREADS = min(8, os.cpu_count() or 1)
 
 
 def can_map(device: OpenGLDevice) -> bool:
@@ -60,39 +56,6 @@ def new_mapped_buffer(device: OpenGLDevice, size: int) -> tuple[int, Array]:
 
 def delete_buffer(device: OpenGLDevice, name: int) -> None:
     device.gl.DeleteBuffers(1, byref(c_uint(name)))
-
-
-def as_bytes(values: Array) -> Array:
-    return values.reshape(-1).view(np.uint8)
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS, "texelrt-copy")
-
-
-def _chunks(size: int) -> list[slice]:
-    """One for each thread that is to copy."""
-    count = min(_THREADS, size // _CHUNK_BYTES) if _THREADS > 2 else 1
-    step = ceil_div(size // max(1, count), 256) * 256
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
-
-
-def _copy(target: Array, source: Array, chunks: Iterable[slice]) -> None:
-    """Each chunk is begun as it is given. This thread copies the last."""
-    jobs = []
-    try:
-        for chunk in chunks:
-            try:
-                if chunk.stop < source.size:
-                    jobs.append(_threads().submit(np.copyto, target[chunk], source[chunk]))
-                    continue
-            except RuntimeError:  # pools take no work once the main thread has ended
-                pass
-            target[chunk] = source[chunk]
-    finally:
-        for job in jobs:
-            job.result()
 
 
 def _await(device: OpenGLDevice, fence: int) -> None:
@@ -124,7 +87,7 @@ class Staging:
         for start in range(0, data.size, _MOST_BYTES):
             part = data[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
-            _copy(self._memory[at : at + part.size], part, _chunks(part.size))
+            copy_chunks(self._memory[at : at + part.size], part, chunks_of(part.size))
             self._transfer(device, (self._name, buffer), at, start, part.size)
 
     def download(self, device: OpenGLDevice, buffer: int, into: Array) -> None:
@@ -132,13 +95,13 @@ class Staging:
             part = into[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
             with closing(self._arrivals(device, buffer, start, at, part.size)) as chunks:
-                _copy(part, self._memory[at : at + part.size], chunks)
+                copy_chunks(part, self._memory[at : at + part.size], chunks)
 
     def _arrivals(
         self, device: OpenGLDevice, buffer: int, source: int, target: int, size: int
     ) -> Generator[slice, None, None]:
         """Each chunk once it is in mapped memory, so that it can be copied out while the next crosses the bus."""
-        chunks, fences = _chunks(size), []
+        chunks, fences = chunks_of(size), []
         try:
             for chunk in chunks:
                 offsets = source + chunk.start, target + chunk.start

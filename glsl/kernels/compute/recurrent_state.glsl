@@ -3,7 +3,7 @@
 // wrote, and the last writes bank 0.
 layout(local_size_x = GROUP) in;
 
-uniform int repeat;
+$uniform int repeat;
 
 #define OWNED_TEXELS (UNITS / 4)
 #define IS_OF_PHASE(gate, phase) (int(gate >= EARLY_GATES) == phase)

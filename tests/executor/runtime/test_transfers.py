@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from harness import Session, node_model, normal
 
+from texelrt.device import host_copies
 from texelrt.device.opengl import staging
 
 
 @pytest.mark.parametrize("threads", [1, 5])
 @pytest.mark.parametrize("size", [1, 8191, 8193, 65535, 65537, 300_001])
 def test_every_element_arrives(monkeypatch, size, threads):
-    for name, value in {"_THREADS": threads, "_CHUNK_BYTES": 2**14, "_MOST_BYTES": 2**19}.items():
-        monkeypatch.setattr(staging, name, value)
+    monkeypatch.setattr(host_copies, "_THREADS", threads)
+    monkeypatch.setattr(host_copies, "_CHUNK_BYTES", 2**14)
+    monkeypatch.setattr(staging, "_MOST_BYTES", 2**19)
     model, feeds = node_model("Neg", [normal(size)])
     (name,) = feeds
     with Session(model, "compute") as session:

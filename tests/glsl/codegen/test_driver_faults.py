@@ -9,6 +9,7 @@ from onnx import TensorProto
 from onnx.helper import make_node
 from planning_tools import dry_session, model_of
 
+from texelrt.glsl.codegen.dialect import spelled
 from texelrt.glsl.codegen.source import Source
 
 # Subgroups of WIDTH, through shared memory. A shuffle from beyond the subgroup is undefined; this one wraps.
@@ -36,11 +37,11 @@ def emulate(monkeypatch, functions, names):
     """Compute shaders get `functions` and have `names` replaced, as on a driver that is not NVIDIA's."""
     parse = Source.parse
 
-    def rewritten(interface, text):
-        result = re.sub(r"#extension GL_KHR_shader_subgroup.*\n", "", text)
+    def rewritten(interface, text, dialect):
+        result = re.sub(r"#extension GL_KHR_shader_subgroup.*\n", "", spelled(text, dialect))
         for name, replacement in {**names, "GL_NV_shader_thread_group": "ANOTHER_VENDOR"}.items():
             result = result.replace(name, replacement)
-        return parse(interface, result.replace("#version 430\n", "#version 430\n" + functions))
+        return parse(interface, result.replace("#version 430\n", "#version 430\n" + functions), dialect)
 
     monkeypatch.setattr(Source, "parse", rewritten)
 

@@ -1,0 +1,37 @@
+"""Refuses a child that was forked after a driver started, and lets it come to an end."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from texelrt.glsl.errors import DeviceError
+
+FORKED = 'a graphics driver does not survive a fork; start worker processes with the "spawn" method'
+
+
+_process: int | None = None
+
+
+def claim_drivers() -> bool:
+    """Before anything that may start a driver. True the first time."""
+    global _process
+    if _process is None:
+        _spare_children_the_drivers_exit()
+        _process = os.getpid()
+        return True
+    if _process != os.getpid():
+        raise DeviceError(FORKED)
+    return False
+
+
+def _spare_children_the_drivers_exit() -> None:
+    """NVIDIA's exit handler never returns in a child, which lacks the driver's threads.
+
+    So once Python has shut down, such a child leaves by `_exit`, as the workers of multiprocessing do.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "on_exit"):  # the last handler registered runs first, and is given the exit status
+            os.register_at_fork(after_in_child=lambda: libc.on_exit(libc._exit, None))

@@ -1,0 +1,1 @@
+"""The compute path through Vulkan: the same plans and sources, replayed from recorded command buffers."""
