@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 import texelrt
 from benchmarks.workloads import Feeds, Workload
+from texelrt.device.discovery import open_device
 
 if TYPE_CHECKING:
     import torch
@@ -52,9 +54,24 @@ def _describe_texelrt() -> str:
     return "; ".join(map(str, texelrt.devices()))
 
 
+def _describe_vulkan() -> str:
+    try:
+        return str(open_device(None, "vulkan")[0].info)
+    except texelrt.DeviceError as error:
+        raise UnavailableError(str(error)) from None
+
+
+def _opengl_backend() -> str:
+    """What a session chooses without the extra for Vulkan."""
+    if (named := os.environ.get("TEXELRT_BACKEND")) in ("fragment", "compute"):
+        return named
+    device = open_device(None, "fragment")[0].info
+    return "compute" if device.compute and not device.software else "fragment"
+
+
 @contextmanager
-def _open_texelrt(_: Workload, path: Path, **options: str) -> Iterator[Runner]:
-    with texelrt.InferenceSession(path, **options) as session:
+def _open_texelrt(_: Workload, path: Path, backend: str | None = None, **options: str) -> Iterator[Runner]:
+    with texelrt.InferenceSession(path, backend=backend or _opengl_backend(), **options) as session:
         yield TexelRunner(session)
 
 
@@ -161,6 +178,14 @@ PEERS: Mapping[str, Peer] = {
             "texelrt fp16",
             _describe_texelrt,
             partial(_open_texelrt, precision="fp16"),
+            REDUCED_TOLERANCE,
+        ),
+        Peer("texelrt-vulkan", "texelrt Vulkan", _describe_vulkan, partial(_open_texelrt, backend="vulkan")),
+        Peer(
+            "texelrt-vulkan-fp16",
+            "texelrt Vulkan fp16",
+            _describe_vulkan,
+            partial(_open_texelrt, backend="vulkan", precision="fp16"),
             REDUCED_TOLERANCE,
         ),
         REFERENCE,

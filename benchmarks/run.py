@@ -115,7 +115,7 @@ def _measure_stream(name: str, peers: Sequence[str], arguments: argparse.Namespa
     with tempfile.TemporaryDirectory() as folder:
         for peer in dict.fromkeys([REFERENCE.name, *(each for each in peers if each in STREAM_PEERS)]):
             budget = arguments.stream_budget
-            if peer == "texelrt":
+            if peer.startswith("texelrt"):
                 budget = max(budget, row[REFERENCE.name].total_s)
             try:
                 path, expected = _build(name, arguments.cache), Path(folder, "expected")

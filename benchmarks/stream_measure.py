@@ -18,7 +18,7 @@ from benchmarks.measure import relative_error
 from benchmarks.peers import PEERS, REFERENCE, Outputs, TexelRunner
 from benchmarks.streams import STREAMS
 
-STREAM_PEERS = ("texelrt", "ort-cpu", "ort-webgpu")
+STREAM_PEERS = ("texelrt", "texelrt-vulkan", "ort-cpu", "ort-webgpu")
 
 
 class Pass(NamedTuple):

@@ -36,7 +36,7 @@ class _Pass(NamedTuple):
     uniforms: int | None  # this and the next are offsets in the buffer of numbers
     indirect: int | None
     size: tuple[int, int]
-    count: int  # of its dispatches, which are parts or repeats
+    dispatches: int  # its parts or repeats
     repeats: bool
     work: int  # of each
 
@@ -195,7 +195,7 @@ class Recording(Commands):
             vk.CmdResetQueryPool(buffer, queries, 0, len(self._passes) + 1)
             vk.CmdWriteTimestamp(buffer, _BOTTOM_OF_PIPE, queries, 0)
         for at, each in enumerate(self._passes):
-            count = values[self._positions[each.count]] if is_free(each.count) else each.count
+            count = values[self._positions[each.dispatches]] if is_free(each.dispatches) else each.dispatches
             if each.waits or queries:
                 vk.CmdPipelineBarrier(buffer, *BETWEEN_DISPATCHES)
             for turn in range(count):

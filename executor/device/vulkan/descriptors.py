@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from ctypes import addressof, c_uint64, sizeof
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from texelrt.device.protocol import Block
 from texelrt.device.vulkan import structs
@@ -15,7 +15,7 @@ from texelrt.device.vulkan.pipelines import DYNAMIC_UNIFORM_BUFFER, STORAGE_BUFF
 from texelrt.device.vulkan.structs import array_of
 
 _UPDATE_AFTER_BIND = 0x2
-_BufferInfo = c_uint64 * 3  # a buffer, an offset and a range
+_BufferInfo: Any = c_uint64 * 3  # a buffer, an offset and a range
 
 
 class SetContents(NamedTuple):
@@ -47,7 +47,8 @@ class DescriptorSets:
             raise
         self._infos = (_BufferInfo * starts[-1])()
         self._late: list[tuple[int, int]] = []  # an index in `_infos`, and the position of its block
-        fixed, changing = [], []
+        fixed: list[structs.Struct] = []
+        changing: list[structs.Struct] = []
         for handle, start, (_, places, uniform_bytes) in zip(self.handles, starts, contents):
             late = [(at, place) for at, place in enumerate(places, start) if isinstance(place, int)]
             self._late += late

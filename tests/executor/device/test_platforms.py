@@ -65,7 +65,7 @@ try:
 except texelrt.DeviceError as error:
     print(error)
 """
-    printed = in_new_process(code, **environment)
+    printed = in_new_process(code, VK_ICD_FILENAMES="/nonexistent.json", **environment)
     assert "no OpenGL 3.3 driver opened" in printed and "libegl1" in printed
 
 
