@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from texelrt.glsl.ir import views
-from texelrt.glsl.ir.expr import Expr, const
+from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import INT, integer_range, kind_of
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute
@@ -18,8 +18,9 @@ _FEWEST_CODES = 256
 def packed(codes: Tensor, axis: int) -> Tensor:
     """The same matrix, if it is a constant of narrow integers, as an expression over 32-bit words.
 
-    A word holds neighbours along `axis`, and a texel four words along the other axis. That one form serves every
-    kernel, so the weights are uploaded once. Views and elementwise arithmetic on the result are not folded either.
+    A word holds neighbours along `axis`, each less its type's least value, and a texel four words along the other
+    axis. That one form serves every kernel, so the weights are uploaded once. Views and elementwise arithmetic on the
+    result are not folded either.
     """
     if not codes.constant or codes.is_packed or codes.rank != 2 or codes.size < _FEWEST_CODES:
         return codes
@@ -31,7 +32,7 @@ def packed(codes: Tensor, axis: int) -> Tensor:
     whole = views.pad(rows, (0, 0), (-rows.shape[0] % count, 0))
 
     def word(row: Expr, column: Expr) -> Expr:
-        fields = [(whole[row * count + at, column] & (hi - lo)) << at * bits for at in range(count)]
+        fields = [(whole[row * count + at, column] - lo) << at * bits for at in range(count)]
         return reduce(Expr.__or__, fields)
 
     words = compute((ceil_div(rows.shape[0], count), rows.shape[1]), np.int32, word)
@@ -39,9 +40,8 @@ def packed(codes: Tensor, axis: int) -> Tensor:
 
     def code(*indices: Expr) -> Expr:
         row, column = indices[axis], indices[1 - axis]
-        # Shifted up and then down, so that a signed code keeps its sign.
-        value = (words[row // count, column] << (32 - bits - row % count * bits)) >> const(32 - bits, INT)
-        return value if lo else (words[row // count, column] >> row % count * bits) & hi
+        field = (words[row // count, column] >> row % count * bits) & (hi - lo)
+        return field - abs(lo) if lo else field
 
     result = compute(codes.shape, codes.dtype, code)
     result.is_packed = True

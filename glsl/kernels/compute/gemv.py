@@ -19,7 +19,7 @@ from texelrt.glsl.ir.sizes import ceil_div, hint, is_free, is_literal
 from texelrt.glsl.ir.tensor import Tensor, kernel_result
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import replace
-from texelrt.glsl.kernels.compute import prologue
+from texelrt.glsl.kernels.compute import bit_fields, prologue
 from texelrt.glsl.kernels.product import MatrixProduct, Product
 from texelrt.glsl.target import Target
 
@@ -161,6 +161,6 @@ def _dot(left: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
     by_scale: dict[Expr | None, list[Expr]] = defaultdict(list)
     for value, weight in zip(left, weights):
         code, scale = weight.args if weight.op == "mul" else (weight, None)
-        by_scale[scale].append(value * code)
+        by_scale[scale].append(value * bit_fields.cheaper(code))
     sums = {scale: reduce(Expr.__add__, terms) for scale, terms in by_scale.items()}
     return reduce(Expr.__add__, [each if scale is None else each * scale for scale, each in sums.items()])

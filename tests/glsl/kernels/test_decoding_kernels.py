@@ -157,3 +157,12 @@ def test_an_embedding_that_is_tied_to_a_product_is_uploaded_once():
     check_model(model, feeds, atol=1e-4)
     steps = dry_session(model).plan(feeds).steps
     assert len({place for step in steps for place in step.inputs if hasattr(place, "tensor")}) == 2
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL_WEIGHTS if name not in ("float16", "MatMulInteger")])
+def test_one_row_unpacks_its_codes_without_converting_integers(name):
+    model, feeds = SMALL_WEIGHTS[name]
+    with on_a_gpu(model) as session:
+        assert_same(session.run(None, feeds), reference(model, feeds), 1e-4, 1e-4)
+        (source,) = [step.program.source for step in session.steps() if step.kernel.name.startswith("gemv")]
+    assert source.count("= uintBitsToFloat(v") >= 32
