@@ -42,6 +42,8 @@ from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.pool import BlockPool
 from texelrt.runtime.transfer import packed_weights, read_array
 
+_SMALL_SLOT_BYTES = 2**18  # up to this, a slot grows in long strides: each time, every plan is recorded again
+
 
 class CrowdedError(LimitError):
     """The budget would be passed, but only because of what the session holds already."""
@@ -266,7 +268,8 @@ class Workspace:
         """By a factor, so that sizes which keep growing seldom allocate."""
         width, height = size
         if self.target.backend == "compute":
-            return max(width, min(width * 3 // 32 * 16, self.target.piece_texels * 16)), height
+            roomy = max(width * 3 // 32 * 16, min(width * 16, _SMALL_SLOT_BYTES))
+            return max(width, min(roomy, self.target.piece_texels * 16)), height
         return width, max(height, min(height * 3 // 2, self.target.texture_size))
 
     def _record(self, segment: Segment) -> _Recorded:

@@ -42,7 +42,7 @@ class CallList(Commands):
         self._late: list[tuple[Any, int, int]] = []  # the same for the blocks that each run binds
         self._values: Sequence[int] = ()
         self._uniforms: dict[CompiledProgram, tuple[int, ...]] = {}  # what each program was last given
-        self._unflushed_work, self._longest_work = 0, device.targets["fragment"].longest_work
+        self._unflushed_work = 0
         self._calls: list[Call] = []
         self._step_ends: list[int] = []
         self._framebuffers: dict[tuple[Block | int, ...], int] = {}
@@ -75,7 +75,8 @@ class CallList(Commands):
         else:
             self._dispatch(inputs, outputs, step, program)
         self._unflushed_work += step.kernel.work
-        if len(self._step_ends) == _STEPS_BEFORE_FLUSH or self._unflushed_work > self._longest_work:
+        longest = self._device.targets[step.program.interface.stage].longest_work
+        if len(self._step_ends) == _STEPS_BEFORE_FLUSH or self._unflushed_work > longest:
             self._unflushed_work = 0
             self._call(self._gl.Flush)
         self._step_ends.append(len(self._calls))
@@ -188,7 +189,7 @@ class CallList(Commands):
             )
         elif step.kernel.repeats is not None:
             numbers = self._ints((*step.size, step.kernel.repeats))
-            fitting = self._longest_work * hint(step.kernel.repeats) // step.kernel.work
+            fitting = self._device.targets["compute"].longest_work * hint(step.kernel.repeats) // step.kernel.work
             flushed = max(1, min(fitting, _REPEATS_BEFORE_FLUSH))
             self._calls.append((self._dispatch_again, (program.location(b"repeat"), numbers, flushed)))
         else:

@@ -123,6 +123,9 @@ class OpenGLDevice(LockedDevice):
 
     def _target(self, backend: Backend) -> Target:
         limits, extensions, gl = self.context.info, self.context.extensions, self.gl
+        counted = gl.integer(enums.SM_COUNT_NV) if "GL_NV_shader_thread_group" in extensions else 0
+        # Any two of NVIDIA's processors outrun the modest GPU that the default is for, and each submission stalls them.
+        longest_work = Target.longest_work * max(1, counted // 2)
         if backend == "fragment":
             return Target(
                 backend,
@@ -138,7 +141,6 @@ class OpenGLDevice(LockedDevice):
             and gl.integer(enums.SUBGROUP_FEATURES) & 0x10
             and gl.integer(enums.SUBGROUP_STAGES) & 0x20
         )
-        counted = "GL_NV_shader_thread_group" in extensions
         return Target(
             backend,
             buffer_bytes=limits["GL_MAX_SHADER_STORAGE_BLOCK_SIZE"] % 2**32,
@@ -149,6 +151,7 @@ class OpenGLDevice(LockedDevice):
             shared_bytes=gl.integer(enums.MAX_COMPUTE_SHARED_MEMORY_SIZE),
             subgroup_size=gl.integer(enums.SUBGROUP_SIZE) if shuffles else 0,
             half_arithmetic="GL_NV_gpu_shader5" in extensions,
-            processors=gl.integer(enums.SM_COUNT_NV) if counted else 2 if self.info.software else 16,
+            processors=counted or (2 if self.info.software else 16),
             software=self.info.software,
+            longest_work=longest_work,
         )
