@@ -39,6 +39,7 @@ def main() -> None:
     path = WORKLOADS["resnet50"].onnx_path()
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "__GL_SHADER_DISK_CACHE_PATH": cache, "MESA_SHADER_CACHE_DIR": cache}
+        environment["TEXELRT_SHADER_CACHE"] = cache
         for state in ("cold", *["warm"] * WARM_RUNS):
             print(f"{state} shader cache: ", end="", flush=True)
             subprocess.run([sys.executable, __file__, path], env=environment, check=True)

@@ -55,7 +55,7 @@ def measure_in_new_process(task: Pass) -> StreamMeasurement:
 
 def _use_shader_cache(folder: str) -> None:
     os.environ.update({"__GL_SHADER_DISK_CACHE": "1", "__GL_SHADER_DISK_CACHE_PATH": folder})
-    os.environ["MESA_SHADER_CACHE_DIR"] = folder
+    os.environ["MESA_SHADER_CACHE_DIR"] = os.environ["TEXELRT_SHADER_CACHE"] = folder
 
 
 def measure_stream(task: Pass) -> StreamMeasurement:

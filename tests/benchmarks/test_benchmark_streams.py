@@ -82,14 +82,16 @@ def test_one_wrong_run_fails_the_pass(small_pass, monkeypatch):
 
 
 def shader_caches(_):
-    folders = [os.environ[name] for name in ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")]
+    folders = [
+        os.environ[name] for name in ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "TEXELRT_SHADER_CACHE")
+    ]
     return os.getpid(), [os.listdir(folder) for folder in folders]
 
 
 def test_a_pass_has_a_new_process_and_an_empty_shader_cache(monkeypatch):
     monkeypatch.setattr(stream_measure, "measure_stream", shader_caches)
     process, contents = stream_measure.measure_in_new_process(None)
-    assert process != os.getpid() and contents == [[], []]
+    assert process != os.getpid() and contents == [[], [], []]
 
 
 def test_the_command_builds_and_times_a_stream(tmp_path):

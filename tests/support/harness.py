@@ -17,9 +17,10 @@ import texelrt
 from texelrt.api import session as session_module
 from texelrt.device.discovery import open_device
 
-# With this variable set, what asks for the compute backend gets Vulkan, and the other paths are left out.
+# With this variable set, what asks for the compute backend or for none gets Vulkan, and the other paths are left out.
 ON_VULKAN = bool(os.environ.get("TEXELRT_TEST_VULKAN"))
 if ON_VULKAN:
+    os.environ["TEXELRT_BACKEND"] = "vulkan"
     session_module.open_device = lambda index, name: open_device(index, "vulkan" if name == "compute" else name)
 
 BACKENDS = ("compute",) if ON_VULKAN else ("fragment", "compute")

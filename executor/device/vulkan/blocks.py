@@ -23,6 +23,7 @@ class Buffer(Block):
     def __init__(self, blocks: Blocks, span: Span, size: Extent) -> None:
         super().__init__("bytes", size)
         self.span, self._queue, self._staging = span, blocks.queue, blocks.staging
+        self._is_released = False
         self.descriptor = span.chunk.buffer, span.offset, min(span.size, blocks.longest_range)
 
     def write(self, values: Array, region: Extent) -> None:
@@ -32,7 +33,9 @@ class Buffer(Block):
         self._staging.download(self.span, as_bytes(into))
 
     def release(self) -> None:
-        self._queue.retire(self.span.free)
+        if not self._is_released:  # a span that was freed twice would be given to two blocks
+            self._is_released = True
+            self._queue.retire(self.span.free)
 
 
 class WritableBuffer(Buffer):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes import c_int32, c_uint32, c_uint64, sizeof
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -49,6 +50,28 @@ class _Section(NamedTuple):
     work: int
 
 
+class _Hazards:
+    """What the passes since the last barrier have read and written."""
+
+    def __init__(self) -> None:
+        self._read: set[Block | int] = set()
+        self._written: set[Block | int] = set()
+
+    def must_wait(self, inputs: Sequence[Block | int], outputs: Sequence[Block | int]) -> bool:
+        """Whether the next pass needs a barrier."""
+        waits = _may_meet(inputs, self._written) or _may_meet(outputs, self._read) or bool(self._written & {*outputs})
+        if waits:
+            self._read, self._written = set(), set()
+        self._read.update(inputs)
+        self._written.update(outputs)
+        return waits
+
+
+def _may_meet(places: Sequence[Block | int], others: set[Block | int]) -> bool:
+    """A cache that is read and its extension that is written are bound apart, but are one block."""
+    return not others.isdisjoint(places) or all(any(isinstance(x, int) for x in each) for each in (places, others))
+
+
 class _Version:
     """The passes, recorded for one choice of blocks to bind and of counts. It changes only when not in flight."""
 
@@ -73,8 +96,7 @@ class Recording(Commands):
         self._passes: list[_Pass] = []
         self._free_counts: list[int] = []  # their positions among a run's values
         self._versions: list[_Version] = []
-        self._read: set[Block | int] = set()  # since the last barrier
-        self._written: set[Block | int] = set()
+        self._hazards = _Hazards()
 
     @property
     def scratch_bytes(self) -> int:
@@ -85,11 +107,7 @@ class Recording(Commands):
     ) -> None:
         assert isinstance(program, Pipeline)
         places, repeats = (*inputs, *outputs), step.kernel.repeats
-        waits = not (self._written.isdisjoint(places) and self._read.isdisjoint(outputs))
-        if waits:
-            self._read, self._written = set(), set()
-        self._read.update(inputs)
-        self._written.update(outputs)
+        waits = self._hazards.must_wait(inputs, outputs)
         parts = 1 if step.parts is None else step.parts
         count = parts if repeats is None else repeats
         if is_free(count):
@@ -196,31 +214,33 @@ class Recording(Commands):
             vk.CmdWriteTimestamp(buffer, _BOTTOM_OF_PIPE, queries, 0)
         for at, each in enumerate(self._passes):
             count = values[self._positions[each.dispatches]] if is_free(each.dispatches) else each.dispatches
+            # A pass has several parts only where each is about as long as a submission may be.
+            cost = longest if count > 1 and not each.repeats else each.work
             if each.waits or queries:
                 vk.CmdPipelineBarrier(buffer, *BETWEEN_DISPATCHES)
-            for turn in range(count):
-                is_full = bool(steps) and work + each.work > longest
-                if is_full:
-                    vk.call("EndCommandBuffer", buffer)
-                    yield _Section(buffer, steps, longest)
+            fitting = max(1, longest // max(1, cost))
+            for first in range(0, count, fitting):
+                turns = range(first, min(first + fitting, count))
+                if steps and work + cost * len(turns) > longest:
+                    yield self._end(buffer, steps, work)
                     buffer, steps, work = self._begin(version), 0, 0
-                if is_full or not turn:
-                    self._bind(buffer, each, version.sets.handles[at], version.sets.handles[-1])
-                self._dispatch(buffer, each, turn, count)
-                steps, work = steps + 1, work + each.work
-            if count > 1:
-                vk.CmdPushConstants(buffer, each.pipeline.layout.pipeline, COMPUTE_STAGE, 0, sizeof(_ZEROS), _ZEROS)
+                self._bind(buffer, each, version.sets.handles[at], version.sets.handles[-1])
+                self._dispatch(buffer, each, turns, count)
+                steps, work = steps + len(turns), work + cost * len(turns)
             if queries:
                 vk.CmdWriteTimestamp(buffer, _BOTTOM_OF_PIPE, queries, at + 1)
-        vk.CmdPipelineBarrier(buffer, *AFTER_DISPATCHES)
-        vk.call("EndCommandBuffer", buffer)
-        yield _Section(buffer, steps, work)
+        yield self._end(buffer, steps, work)
 
     def _begin(self, version: _Version) -> int:
         """Push constants outlast a change of pipeline, since all layouts have the same range of them."""
         buffer, layout = version.pool.begin(_SIMULTANEOUS), self._passes[0].pipeline.layout.pipeline
         self._vk.CmdPushConstants(buffer, layout, COMPUTE_STAGE, 0, sizeof(_ZEROS), _ZEROS)
         return buffer
+
+    def _end(self, buffer: int, steps: int, work: int) -> _Section:
+        self._vk.CmdPipelineBarrier(buffer, *AFTER_DISPATCHES)
+        self._vk.call("EndCommandBuffer", buffer)
+        return _Section(buffer, steps, work)
 
     def _bind(self, buffer: int, each: _Pass, buffers: int, numbers: int) -> None:
         vk, layout = self._vk, each.pipeline.layout.pipeline
@@ -229,15 +249,26 @@ class Recording(Commands):
         dynamic = int(each.uniforms is not None)
         vk.CmdBindDescriptorSets(buffer, _COMPUTE_POINT, layout, 0, 1 + dynamic, sets, dynamic, offsets)
 
-    def _dispatch(self, buffer: int, each: _Pass, turn: int, count: int) -> None:
-        vk, numbers = self._vk, self._numbers.block
-        if turn:
-            if each.repeats:
-                vk.CmdPipelineBarrier(buffer, *BETWEEN_DISPATCHES)
-            offset = _REPEAT_OFFSET if each.repeats else _PART_OFFSET
-            vk.CmdPushConstants(buffer, each.pipeline.layout.pipeline, COMPUTE_STAGE, offset, 4, (c_int32 * 1)(turn))
+    def _dispatch(self, buffer: int, each: _Pass, turns: range, count: int) -> None:
+        """Some of the pass's `count` parts or repeats."""
+        vk, numbers, pushed = self._vk, self._numbers.block, (c_int32 * 1)()
         if each.indirect is None or numbers is None:
             width, height = each.size
-            vk.CmdDispatch(buffer, width if each.repeats else ceil_div(width, count), height, 1)
+            dispatch = partial(vk.CmdDispatch, buffer, width if each.repeats else ceil_div(width, count), height, 1)
         else:
-            vk.CmdDispatchIndirect(buffer, numbers.span.chunk.buffer, numbers.span.offset + each.indirect)
+            span = numbers.span
+            dispatch = partial(vk.CmdDispatchIndirect, buffer, span.chunk.buffer, span.offset + each.indirect)
+        if count == 1:
+            dispatch()
+            return
+        offset = _REPEAT_OFFSET if each.repeats else _PART_OFFSET
+        push = partial(vk.CmdPushConstants, buffer, each.pipeline.layout.pipeline, COMPUTE_STAGE, offset, 4, pushed)
+        barrier = partial(vk.CmdPipelineBarrier, buffer, *BETWEEN_DISPATCHES)
+        for turn in turns:
+            if turn and each.repeats:
+                barrier()
+            pushed[0] = turn
+            push()
+            dispatch()
+        pushed[0] = 0
+        push()

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from texelrt.device.protocol import OutOfMemoryError
+from texelrt.device.vulkan.structs import Struct
 from texelrt.glsl.errors import DeviceError
 
 INSTALL_ADVICE = (
@@ -37,13 +38,13 @@ _FAILURES = {
 }
 _LOADERS = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}
 
-_ARGUMENTS = {"u": c_uint32, "q": c_uint64, "p": c_void_p}
+_ARGUMENTS = {"u": c_uint32, "q": c_uint64, "p": c_void_p, "s": ctypes.POINTER(Struct)}
 # Each ends in ">" if the function gives a result.
 _SIGNATURES = {
-    "AllocateCommandBuffers": "ppp>",
-    "AllocateDescriptorSets": "ppp>",
-    "AllocateMemory": "pppp>",
-    "BeginCommandBuffer": "pp>",
+    "AllocateCommandBuffers": "psp>",
+    "AllocateDescriptorSets": "psp>",
+    "AllocateMemory": "pspp>",
+    "BeginCommandBuffer": "ps>",
     "BindBufferMemory": "pqqq>",
     "CmdBindDescriptorSets": "puquupup",
     "CmdBindPipeline": "puq",
@@ -54,18 +55,18 @@ _SIGNATURES = {
     "CmdPushConstants": "pquuup",
     "CmdResetQueryPool": "pquu",
     "CmdWriteTimestamp": "puqu",
-    "CreateBuffer": "pppp>",
-    "CreateCommandPool": "pppp>",
-    "CreateComputePipelines": "pquppp>",
-    "CreateDescriptorPool": "pppp>",
-    "CreateDescriptorSetLayout": "pppp>",
-    "CreateDevice": "pppp>",
-    "CreateFence": "pppp>",
-    "CreateInstance": "ppp>",
-    "CreatePipelineCache": "pppp>",
-    "CreatePipelineLayout": "pppp>",
-    "CreateQueryPool": "pppp>",
-    "CreateShaderModule": "pppp>",
+    "CreateBuffer": "pspp>",
+    "CreateCommandPool": "pspp>",
+    "CreateComputePipelines": "pquspp>",
+    "CreateDescriptorPool": "pspp>",
+    "CreateDescriptorSetLayout": "pspp>",
+    "CreateDevice": "pspp>",
+    "CreateFence": "pspp>",
+    "CreateInstance": "spp>",
+    "CreatePipelineCache": "pspp>",
+    "CreatePipelineLayout": "pspp>",
+    "CreateQueryPool": "pspp>",
+    "CreateShaderModule": "pspp>",
     "DestroyBuffer": "pqp",
     "DestroyCommandPool": "pqp",
     "DestroyDescriptorPool": "pqp",
@@ -77,13 +78,13 @@ _SIGNATURES = {
     "EnumerateDeviceExtensionProperties": "pppp>",
     "EnumeratePhysicalDevices": "ppp>",
     "FreeMemory": "pqp",
-    "GetBufferMemoryRequirements": "pqp",
+    "GetBufferMemoryRequirements": "pqs",
     "GetDeviceQueue": "puup",
     "GetFenceStatus": "pq>",
     "GetPhysicalDeviceCooperativeMatrixPropertiesKHR": "ppp>",
-    "GetPhysicalDeviceFeatures2": "pp",
-    "GetPhysicalDeviceMemoryProperties": "pp",
-    "GetPhysicalDeviceProperties2": "pp",
+    "GetPhysicalDeviceFeatures2": "ps",
+    "GetPhysicalDeviceMemoryProperties": "ps",
+    "GetPhysicalDeviceProperties2": "ps",
     "GetPhysicalDeviceQueueFamilyProperties": "ppp",
     "GetPipelineCacheData": "pqpp>",
     "GetQueryPoolResults": "pquuqpqu>",

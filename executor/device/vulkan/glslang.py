@@ -58,7 +58,7 @@ def load_compiler() -> Any:
 
 
 def to_spirv(source: str) -> bytes:
-    """Of a compute shader. Any number of threads may call it, but not the main one, where a callback loses Ctrl-C."""
+    """Of a compute shader. Any number of threads may call it at once."""
     text = ctypes.create_string_buffer(source.encode())
     log, code = bytearray(), bytearray()
     request = _Request(

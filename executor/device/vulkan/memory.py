@@ -18,18 +18,19 @@ from texelrt.glsl.ir.sizes import ceil_div
 ALIGNMENT = 256  # the most that a device may ask of a buffer's offset
 _DEVICE_LOCAL, _MAPPABLE, _CACHED = 0x1, 0x2 | 0x4, 0x8  # mappable is host visible and coherent
 _USAGE = 0x1 | 0x2 | 0x10 | 0x20 | 0x100  # copies from and to it, uniforms, storage, indirect arguments
-_SMALLEST_CHUNK, _LARGEST_SHARED_CHUNK = 2**22, 2**27
+_SMALLEST_CHUNK = 2**22
 
 
 class Kind(NamedTuple):
-    """Of memory, by the flags of its type."""
+    """Of memory. The first three are flags of its type."""
 
     needed: int
     wanted: int = 0
     unwanted: int = 0
+    largest_shared_chunk: int = _SMALLEST_CHUNK  # mapped memory is scarce, and slow to allocate
 
 
-ON_DEVICE = Kind(_DEVICE_LOCAL, unwanted=_MAPPABLE)
+ON_DEVICE = Kind(_DEVICE_LOCAL, unwanted=_MAPPABLE, largest_shared_chunk=2**27)
 ON_HOST = Kind(_MAPPABLE, wanted=_CACHED, unwanted=_DEVICE_LOCAL)
 WINDOW = Kind(_DEVICE_LOCAL | _MAPPABLE)  # on the device, and quick for the host to write but not to read
 
@@ -94,7 +95,10 @@ class Heap:
         """In the chunks that there are. A small span would keep a huge chunk from ever being freed."""
         size = ceil_div(size, ALIGNMENT) * ALIGNMENT
         for chunk in self.chunks:
-            if chunk.size <= max(_LARGEST_SHARED_CHUNK, 2 * size) and (offset := chunk.take(size)) is not None:
+            if (
+                chunk.size <= max(self._kind.largest_shared_chunk, 2 * size)
+                and (offset := chunk.take(size)) is not None
+            ):
                 return Span(self, chunk, offset, size)
         return None
 
@@ -102,7 +106,7 @@ class Heap:
         """In a new chunk. Chunks double what there is, so a small model takes little."""
         size = ceil_div(size, ALIGNMENT) * ALIGNMENT
         self.trim()
-        roomy = min(max(_SMALLEST_CHUNK, sum(chunk.size for chunk in self.chunks)), _LARGEST_SHARED_CHUNK)
+        roomy = min(max(_SMALLEST_CHUNK, sum(chunk.size for chunk in self.chunks)), self._kind.largest_shared_chunk)
         try:
             chunk = self._allocate(max(size, roomy))
         except OutOfMemoryError:

@@ -5,11 +5,10 @@ Every pipeline has the bindings that glsl/codegen/dialect.py declares: its buffe
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from ctypes import byref, c_size_t, c_uint32, c_uint64, create_string_buffer
+from functools import partial
 from typing import NamedTuple
 
 from texelrt.compiler.plan import Program
@@ -18,13 +17,16 @@ from texelrt.device.vulkan import disk_cache, glslang, structs
 from texelrt.device.vulkan.adapters import COMPUTE_STAGE, Adapter
 from texelrt.device.vulkan.functions import Functions
 from texelrt.device.vulkan.structs import array_of
+from texelrt.device.vulkan.workers import workers
 from texelrt.glsl.codegen.dialect import PUSHED
 from texelrt.glsl.errors import DeviceError
 
 STORAGE_BUFFER, DYNAMIC_UNIFORM_BUFFER = 7, 8
 _UPDATE_AFTER_BIND, _IN_UPDATE_AFTER_BIND_POOL = 0x1, 0x2
 _REQUIRE_FULL_SUBGROUPS = 0x2
-_THREADS = min(16, os.cpu_count() or 1)
+
+Retire = Callable[[Callable[[], None]], None]
+"""Has a function called once the GPU has done all that it has been given so far."""
 
 
 class Layout(NamedTuple):
@@ -35,56 +37,50 @@ class Layout(NamedTuple):
 
 
 class Pipeline(CompiledProgram):
-    def __init__(
-        self, vk: Functions, layout: Layout, made: Future[int], retire: Callable[[Callable[[], None]], None]
-    ) -> None:
-        self._vk, self.layout, self._made, self._retire = vk, layout, made, retire
-        self.handle = 0
+    def __init__(self, vk: Functions, layout: Layout, create: Callable[[], int], retire: Retire) -> None:
+        self._vk, self.layout, self._retire = vk, layout, retire
+        self.handle = 0  # once it is finished
+        self._made: list[int] = []  # whichever thread takes the handle out destroys it
+        self._is_released = False
+        self._job = workers().start(partial(self._make, create))
 
     def is_ready(self) -> bool:
-        return self._made.done()
+        return self._job.is_done
 
     def finish(self) -> None:
-        self.handle = self.handle or self._made.result()
+        self._job.wait()
+        if self._job.error is not None:
+            raise self._job.error
+        self.handle = self._made[0]
 
     def release(self) -> None:
-        if self.handle:
-            self._retire(lambda: self._destroy(self._made))
-        elif not self._made.cancel():  # nothing has recorded it, so whichever thread comes last may destroy it
-            self._made.add_done_callback(self._destroy)
+        self._is_released = True
+        self._retire(self._destroy)
 
-    def _destroy(self, made: Future[int]) -> None:
-        if made.exception() is None:
-            self._vk.DestroyPipeline(self._vk.handle, made.result(), None)
+    def _make(self, create: Callable[[], int]) -> None:
+        if not self._is_released:
+            self._made.append(create())
+        if self._is_released:
+            self._destroy()
+
+    def _destroy(self) -> None:
+        with suppress(IndexError):
+            self._vk.DestroyPipeline(self._vk.handle, self._made.pop(), None)
 
 
 class Pipelines:
-    def __init__(self, adapter: Adapter, vk: Functions, retire: Callable[[Callable[[], None]], None]) -> None:
-        """`retire` runs a function once the GPU has done all that it has been given so far."""
+    def __init__(self, adapter: Adapter, vk: Functions, retire: Retire) -> None:
         self._adapter, self._vk, self._retire = adapter, vk, retire
         # Whether a recorded command buffer stays valid when its descriptor sets are given other buffers.
         self.can_rebind = "descriptorBindingStorageBufferUpdateAfterBind" in adapter.features
         self.numbers_layout = self._set_layout(DYNAMIC_UNIFORM_BUFFER, 1, rebinds=False)
         self._layouts: dict[int, Layout] = {}
-        self._threads = ThreadPoolExecutor(_THREADS, "texelrt-compile")
         glslang.load_compiler()
-        with suppress(RuntimeError):
-            self._threads.submit(glslang.warm_up)
+        workers().start(glslang.warm_up)
 
     def compile(self, program: Program) -> Pipeline:
         layout = self._layout(program.interface.buffers)
-        made = self._on_thread(lambda: self._create(program.source, layout))
-        return Pipeline(self._vk, layout, made, self._retire)
-
-    def _on_thread(self, work: Callable[[], int]) -> Future[int]:
-        with suppress(RuntimeError):  # pools take no work once the main thread has ended
-            return self._threads.submit(work)
-        made: Future[int] = Future()
-        try:
-            made.set_result(work())
-        except DeviceError as error:
-            made.set_exception(error)
-        return made
+        return Pipeline(self._vk, layout, partial(self._create, program.source, layout), self._retire)
 
     def _set_layout(self, kind: int, count: int, *, rebinds: bool) -> int:
         binding = structs.DescriptorSetLayoutBinding

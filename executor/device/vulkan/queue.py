@@ -18,11 +18,11 @@ from texelrt.device.vulkan.functions import TIMEOUT, Functions
 from texelrt.device.vulkan.memory import Span
 from texelrt.device.vulkan.structs import array_of
 
-COMPUTE_SHADER, _DRAW_INDIRECT, _TRANSFER, _HOST = 0x800, 0x2, 0x1000, 0x4000  # stages
+_COMPUTE_SHADER, _DRAW_INDIRECT, _TRANSFER, _HOST = 0x800, 0x2, 0x1000, 0x4000  # stages
 _SHADER_READ, _SHADER_WRITE, _TRANSFER_READ, _TRANSFER_WRITE = 0x20, 0x40, 0x800, 0x1000
 _OTHER_READS = 0x1 | 0x8 | 0x2000  # of indirect arguments, of uniforms, and by the host
 _ANY_ACCESS = _SHADER_READ | _SHADER_WRITE | _TRANSFER_READ | _TRANSFER_WRITE | _OTHER_READS
-_ANY_STAGE = _DRAW_INDIRECT | COMPUTE_SHADER | _TRANSFER | _HOST
+_ANY_STAGE = _DRAW_INDIRECT | _COMPUTE_SHADER | _TRANSFER | _HOST
 
 
 def _barrier(stages: int, later_stages: int, access: int, later_access: int) -> tuple[object, ...]:
@@ -31,8 +31,8 @@ def _barrier(stages: int, later_stages: int, access: int, later_access: int) -> 
     return stages, later_stages, 0, 1, byref(barrier), 0, None, 0, None
 
 
-BETWEEN_DISPATCHES = _barrier(COMPUTE_SHADER, COMPUTE_SHADER, _SHADER_WRITE, _SHADER_READ | _SHADER_WRITE)
-AFTER_DISPATCHES = _barrier(COMPUTE_SHADER | _DRAW_INDIRECT, _ANY_STAGE, _SHADER_WRITE, _ANY_ACCESS)
+BETWEEN_DISPATCHES = _barrier(_COMPUTE_SHADER, _COMPUTE_SHADER, _SHADER_WRITE, _SHADER_READ | _SHADER_WRITE)
+AFTER_DISPATCHES = _barrier(_COMPUTE_SHADER | _DRAW_INDIRECT, _ANY_STAGE, _SHADER_WRITE, _ANY_ACCESS)
 _AFTER_COPIES = _barrier(_TRANSFER, _ANY_STAGE, _TRANSFER_WRITE, _ANY_ACCESS)
 _ONE_TIME = structs.CommandBufferBeginInfo(flags=0x1)
 
@@ -40,7 +40,7 @@ _BATCHES = 16  # in flight, after which the host waits
 _MOST_ITEMS = 128
 # So much keeps the GPU busy for longer than another submission takes, and had better start than wait for company.
 _STEPS_WORTH_STARTING, _WORK_WORTH_STARTING = 32, 10**9
-_POLLING_SECONDS = 0.002  # a thread that sleeps on a fence wakes tens of microseconds late
+_POLLING_SECONDS = 0.01  # a thread that sleeps on a fence wakes tens of microseconds late
 _PATIENCE_NS = 100_000_000  # between looks for Ctrl-C
 
 
@@ -96,7 +96,7 @@ class Queue:
     """The device is entered. Batches are numbered, and `serial` is that of the one that is gathering."""
 
     def __init__(self, adapter: Adapter, vk: Functions) -> None:
-        self._vk, self._family = vk, adapter.queue_family
+        self._adapter, self._vk, self._family = adapter, vk, adapter.queue_family
         self._polling_seconds = 0 if adapter.is_software else _POLLING_SECONDS  # there the cores are the GPU
         handle = c_void_p()
         vk.GetDeviceQueue(vk.handle, self._family, 0, byref(handle))
@@ -122,6 +122,9 @@ class Queue:
 
     def execute(self, buffer: int, steps: int, work: int) -> None:
         batch = self._gathering()
+        if batch.work and batch.work + work > self._adapter.target.longest_work:
+            self.submit()
+            batch = self._gathering()
         batch.items.append(buffer)
         batch.steps += steps
         batch.work += work

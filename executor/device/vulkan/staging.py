@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from mmap import PAGESIZE
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.sizes import ceil_div
 
 _LEAST_BYTES, _MOST_BYTES = 2**22, 2**26
+_TOUCHED_BYTES = 2**18
 _ROUND_BYTES = 2**24  # of a large feed: the host copies the next round while this one crosses the bus
 
 
@@ -43,15 +45,20 @@ class Staging:
         for start in range(0, into.size, _MOST_BYTES):
             part = into[start : start + _MOST_BYTES]
             span, memory = self._reserve(part.size, part.size)
-            copy_chunks(part, memory, self._arrivals(source, start, span, part.size))
+            copy_chunks(part, memory, self._arrivals(source, start, span, part))
 
-    def _arrivals(self, source: Span, start: int, span: Span, size: int) -> Iterator[slice]:
+    def _arrivals(self, source: Span, start: int, span: Span, into: Array) -> Iterator[slice]:
         """Each chunk once it is in mapped memory, so that it can be copied out while the next crosses the bus."""
-        chunks, serials = chunks_of(size), []
+        chunks, serials = chunks_of(into.size), []
         for chunk in chunks:
             self._copy(Copy(source, start + chunk.start, span, chunk.start, chunk.stop - chunk.start))
             serials.append(self._queue.serial)
             self._queue.submit()
+        # A new array gets its pages as it is first written, which had better be while the GPU is still at work.
+        for at in range(0, into.size, _TOUCHED_BYTES):
+            if self._queue.is_done(serials[0]):
+                break
+            into[at : at + _TOUCHED_BYTES : PAGESIZE] = 0
         for chunk, serial in zip(chunks, serials):
             self._queue.wait(serial)
             yield chunk

@@ -17,7 +17,7 @@ _SCALARS: dict[str, Any] = {
 
 
 class Struct(ctypes.Structure):
-    """It sets its own `sType`, keeps alive the structures and arrays that it points to, and is passed by address."""
+    """It sets its own `sType`, and keeps alive the structures and arrays that it points to."""
 
     structure_type: int | None = None
 
@@ -34,10 +34,6 @@ class Struct(ctypes.Structure):
                 setattr(self, f"_{name}", value)
                 value = ctypes.addressof(value)
             setattr(self, name, value)
-
-    @property
-    def _as_parameter_(self) -> Any:
-        return ctypes.byref(self)
 
 
 def _struct(structure_type: int | None, members: str, **inner: Any) -> Any:
