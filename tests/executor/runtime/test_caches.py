@@ -1,5 +1,7 @@
 """A cache that is fed back grows in place, and the caller still sees values that never change."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from gl_application import parse
@@ -128,7 +130,7 @@ def test_a_cache_feeds_the_other_path_and_models_that_do_not_extend_it():
     reader = parse(
         "(float[?, ?, ?, ?] x) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] same) { y = Abs(x) same = Identity(x) }"
     )
-    for maker, user in (BACKENDS, BACKENDS[::-1], BACKENDS[:1] * 2, BACKENDS[1:] * 2):
+    for maker, user in product(("fragment", "compute"), repeat=2):
         with Session(appending(), maker) as first:
             cache, values = grown(first, 7)
         with Session(reader, user) as session:
