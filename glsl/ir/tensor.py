@@ -127,7 +127,10 @@ class Tensor:
         """The element that broadcasting puts at `indices`."""
         if len(indices) < len(self.shape):
             raise ValueError(f"shape {list(self.shape)} does not broadcast to rank {len(indices)}")
-        return self[tuple(indices[len(indices) - len(self.shape) :])]
+        last = indices[len(indices) - len(self.shape) :]
+        return self[
+            [ZERO if type(extent) is Dim and _repeats(at, extent) else at for at, extent in zip(last, self.shape)]
+        ]
 
     def numpy(self) -> Array:
         """A constant's value."""
@@ -215,10 +218,15 @@ class Tensor:
         return apply(Expr.__neg__, self)
 
 
+def _repeats(at: Operand, extent: int) -> bool:
+    """With a guard, unless the index stays within a free size and so is 0 anyway where that is 1."""
+    return not at_most(algebra.lift(at).hi + 1, extent) and extent == 1
+
+
 def _within(at: Expr, extent: int) -> Expr:
     """Any index of an axis of size 1 is 0, which is how broadcasting works.
 
-    A larger free size needs no guard here: whoever broadcasts has compared it with the other operand's.
+    A larger free size needs no guard here: `broadcast` has one where it matters.
     """
     if type(extent) is Dim and (extent.value > 1 or at_most(at.hi + 1, extent)):
         return at

@@ -25,7 +25,7 @@ from texelrt.glsl.ir.sizes import (
     least,
     same,
 )
-from texelrt.glsl.ir.tensor import apply, constant
+from texelrt.glsl.ir.tensor import apply, constant, placeholder
 from texelrt.glsl.ir.tracing import Trace
 
 SEEDS = range(int(os.environ.get("TEXELRT_SEEDS", "3")))
@@ -200,6 +200,14 @@ def test_flattening_and_unflattening_free_shapes_cancel_without_a_guard():
         assert flatten(unflatten(offset, shape), shape) is offset
         assert unflatten(flatten(axes, shape), shape) == axes
     assert len(traced.sizes.guards) == 2
+
+
+def test_broadcasting_a_free_size_that_nothing_has_compared_takes_a_guard():
+    sizes = FreeSizes()
+    n, m = sizes.symbol(0, 6, 6, 1), sizes.symbol(1, 6, 6, 1)
+    with Trace(sizes=sizes).active():
+        placeholder("x", [m], np.dtype(np.float32)).broadcast([variable("i", n)])
+    assert checker(sizes.guards)([7, 7]) and not checker(sizes.guards)([7, 1])
 
 
 def _call(name, *operands, dtype=None):
