@@ -173,11 +173,17 @@ def _integer(number: int, kind: Kind) -> Expr:
     return node("const", kind, (), number, (number, number))
 
 
-@lru_cache(maxsize=1024)
 def variable(name: str | int, extent: int) -> Expr:
     """An index from 0 up to `extent`."""
+    # The cache must not keep a trace's formulas alive.
+    return _variable(name, extent) if type(extent) is Dim else _cached_variable(name, extent)
+
+
+def _variable(name: str | int, extent: int) -> Expr:
     return ZERO if is_literal(extent, 1) else node("var", INDEX, (), (name, extent), (0, extent - 1))
 
+
+_cached_variable = lru_cache(maxsize=1024)(_variable)
 
 ZERO = const(0)
 

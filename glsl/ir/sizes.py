@@ -130,6 +130,7 @@ class FreeSizes:
     def __init__(self, origin: Callable[[], str] = str) -> None:
         self.guards: list[Guard] = []
         self.by_serial: list[int] = []
+        self.memo: dict[tuple[int, ...], Any] = {}  # the variables of each free shape, until the trace ends
         self._origin: Callable[[], str] | None = origin
         self._dims: dict[frozenset[Any], Dim] = {}
         self._atoms: dict[tuple[Any, ...], Dim] = {}
@@ -141,7 +142,7 @@ class FreeSizes:
 
     def close(self) -> None:
         """The trace has ended. A later guard would be checked by no plan, so asking for one is an error."""
-        self._origin, self._proven, self._unproven = None, set(), set()
+        self._origin, self._proven, self._unproven, self.memo = None, set(), set(), {}
 
     def symbol(self, position: int, value: int, hint: int, least: int = 0) -> int:
         """The run's size number `position`. The plan holds only while it is at least `least`."""

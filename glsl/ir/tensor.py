@@ -298,7 +298,13 @@ _AXIS_NAMES = tuple(f"i{axis}" for axis in range(2 * MAX_RANK))
 
 def axes_of(shape: Sequence[int]) -> tuple[Expr, ...]:
     """The variables that a body of this shape is written in."""
-    return _axes_of(tuple(shape))
+    key = tuple(shape)
+    for size in key:
+        if type(size) is Dim:  # the module's cache would keep its trace's formulas alive
+            known = size.owner.memo
+            axes: tuple[Expr, ...] = known.get(key) or known.setdefault(key, _axes_of.__wrapped__(key))
+            return axes
+    return _axes_of(key)
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import cProfile
 import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -83,6 +84,16 @@ def test_an_unsigned_size_may_pass_the_signed_range(backend):
         for size in (2, 3, 4, 2, 5, 3):
             (y,) = session.run(None, {"x": np.arange(size, dtype=np.float32)})
             assert y.tolist() == [(size * 10**9 + at) % 2**32 for at in range(size)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_no_cache_keeps_the_formulas_of_a_plan_that_is_gone(backend):
+    session = dry_session(transformer(), backend)
+    session.free(tokens(9), 1)
+    formulas = weakref.ref(session.plan(tokens(9)).guards[0].size.owner)
+    while gc.collect():  # an interned expression's key goes only after the expression
+        pass
+    assert formulas() is None
 
 
 def test_the_benchmark_s_general_plan_serves_other_lengths():

@@ -84,7 +84,7 @@ def measure(kind, backend, repeats):
 
     if kind == "free shapes":
         at_size(6998), at_size(6999), at_size(6999, seed=1)  # the largest decides the size of the slots
-    print(json.dumps([after({"runs": 100, "sessions": 20}.get(kind, min(repeats, 200))), after(repeats)]))
+    print(json.dumps([after({"runs": 100, "sessions": 20}.get(kind, min(repeats, 1000))), after(repeats)]))
 
 
 @pytest.mark.parametrize(
