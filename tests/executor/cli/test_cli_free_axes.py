@@ -86,7 +86,7 @@ def test_a_model_that_takes_no_sample_is_still_described(inspect, graph):
 
 
 def test_a_model_that_must_run_is_described_without_a_device(inspect, monkeypatch):
-    def no_device(_):
+    def no_device(*_):
         raise DeviceError("no OpenGL here")
 
     monkeypatch.setattr(dry_run, "open_device", no_device)
