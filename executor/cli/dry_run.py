@@ -23,7 +23,7 @@ from texelrt.loading.graph import Model
 from texelrt.runtime.runtime import Runtime
 
 
-def plan_model(model: Model, feed: Mapping[str, Array], backend: Backend) -> tuple[list[Step], list[Shape | None]]:
+def plan_model(model: Model, feed: Mapping[str, Array], backend: str) -> tuple[list[Step], list[Shape | None]]:
     """The passes, and the shape of each output that is a tensor."""
     feeds, names = FeedChecker(model.graph).prepare(feed), tuple(info.name for info in model.graph.outputs)
     outputs: list[Any]
@@ -36,7 +36,7 @@ def plan_model(model: Model, feed: Mapping[str, Array], backend: Backend) -> tup
 
 
 def guards_of(
-    model: Model, feed: Mapping[str, Array], backend: Backend, free: Mapping[tuple[str, int], Hashable]
+    model: Model, feed: Mapping[str, Array], backend: str, free: Mapping[tuple[str, int], Hashable]
 ) -> tuple[list[Guard], dict[tuple[str, int], int]]:
     """Of a plan in which the axes in `free` are, those with equal values as one size. And the feeds' sizes in order."""
     feeds, names = FeedChecker(model.graph).prepare(feed), tuple(info.name for info in model.graph.outputs)
@@ -68,13 +68,16 @@ def _freeing(compiler: Compiler, free: Mapping[tuple[str, int], Hashable]) -> Co
     return compiler
 
 
-def _compiler_without_running(model: Model, backend: Backend) -> Compiler:
-    """Tuned choices belong to a device, so one is opened only where there is a tuning file."""
+def _compiler_without_running(model: Model, backend: str) -> Compiler:
+    """Tuned choices and matrix units belong to a device, so one is opened only for a tuning file or for Vulkan."""
+    if backend == "vulkan":
+        return _compiler_on(*open_device(None, backend), model)
     if location().exists():
         with suppress(DeviceError):
             return _compiler_on(*open_device(None, backend), model)
     # The limits of a common desktop GPU; under the least that is promised, large weights would not fit.
-    return Compiler(model, Target(backend, texture_size=16384, buffer_bytes=2**30, storage_buffers=16), Limits())
+    path: Backend = "compute" if backend == "compute" else "fragment"
+    return Compiler(model, Target(path, texture_size=16384, buffer_bytes=2**30, storage_buffers=16), Limits())
 
 
 def _compiler_on(device: Device, target: Target, model: Model) -> Compiler:
@@ -85,7 +88,7 @@ def _plan_by_running(
     model: Model,
     feeds: Mapping[str, Any],
     names: tuple[str, ...],
-    backend: Backend,
+    backend: str,
     free: Mapping[tuple[str, int], Hashable],
 ) -> tuple[list[Segment], list[Any]]:
     device, target = open_device(None, backend)

@@ -15,7 +15,6 @@ from texelrt.glsl.errors import InputError, LimitError, ModelError
 from texelrt.glsl.ir.formulas import checker, symbols_in
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.sizes import Guard
-from texelrt.glsl.target import Backend
 from texelrt.loading.graph import Model
 
 _LEAST_FREE = 2  # 0 and 1 are always literals
@@ -52,7 +51,7 @@ class Axis:
         }
 
 
-def free_axes(model: Model, feed: Mapping[str, Array], backend: Backend) -> list[Axis]:
+def free_axes(model: Model, feed: Mapping[str, Array], backend: str) -> list[Axis]:
     """Open sizes of 0 and 1 in `feed` are raised. Where the model takes none of the sizes tried, the first error is."""
     axes, errors = _open_axes(model, feed), []
     for sizes in dict.fromkeys(_samples(axes)):

@@ -23,7 +23,9 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
     parser.add_argument("--shaders", type=Path, metavar="DIR", help="write the model's GLSL into this folder")
-    parser.add_argument("--backend", choices=("fragment", "compute"), default="fragment", help="the path to plan for")
+    parser.add_argument(
+        "--backend", choices=("fragment", "compute", "vulkan"), default="fragment", help="the path to plan for"
+    )
     add_sample_options(parser)
     add_json_option(parser)
 

@@ -67,8 +67,6 @@ def open_device(index: int | None, backend: str) -> tuple[Device, Target]:
         try:
             return _on_vulkan(adapter)
         except DeviceError as error:
-            if not _has_opengl(adapter):
-                raise
             _warn_once(f"Vulkan did not open, so OpenGL is used: {error}")
     device = _opengl_at(index, source)
     device.list_with(partial(_listing, device))
@@ -112,11 +110,11 @@ def _gpus() -> Iterator[_Gpu]:
 
 
 def _twin_of(device: OpenGLDevice, unmatched: list[Adapter]) -> Adapter | None:
-    """Without a UUID in common, names decide. Each driver adds its own remarks to them, in brackets."""
+    """Where OpenGL tells no UUID, names decide. Each driver adds its own remarks to them, in brackets."""
     same = [each for each in vulkan.usable_adapters() if each.uuid == device.uuid]
     if device.info.software:
         same += [each for each in unmatched if each.is_software]
-    else:
+    elif device.uuid is None:
         same += [each for each in unmatched if not each.is_software and each.name.split(" (")[0] in device.info.name]
     return same[0] if same else None
 
@@ -124,10 +122,6 @@ def _twin_of(device: OpenGLDevice, unmatched: list[Adapter]) -> Adapter | None:
 def _listing(device: OpenGLDevice | Adapter) -> DeviceInfo:
     forks.claim_drivers()
     return next(gpu.info for gpu in _gpus() if device in (gpu.opengl, gpu.adapter))
-
-
-def _has_opengl(adapter: Adapter) -> bool:
-    return any(gpu.opengl and gpu.adapter is adapter for gpu in _gpus())
 
 
 def _obvious_adapter() -> Adapter | None:

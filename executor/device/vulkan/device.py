@@ -12,7 +12,6 @@ from texelrt.device.protocol import Block, Flat
 from texelrt.device.vulkan.adapters import Adapter
 from texelrt.device.vulkan.blocks import Blocks
 from texelrt.device.vulkan.commands import Recording
-from texelrt.device.vulkan.functions import LOST
 from texelrt.device.vulkan.pipelines import Pipeline, Pipelines
 from texelrt.device.vulkan.queue import Queue
 from texelrt.glsl.errors import DeviceError
@@ -49,15 +48,15 @@ class VulkanDevice(LockedDevice):
         """Vulkan's calls report their own failures."""
 
     def _begin_call(self) -> None:
-        if self.vk.is_lost:
-            raise DeviceError(f"{self.info.name} was reset: {LOST}")
+        if self.vk.loss:
+            raise DeviceError(self.vk.loss)
 
     def _end_call(self) -> None:
         self.queue.submit()
         self.queue.reap()
 
     def _recover(self, error: BaseException) -> None:
-        if not self.vk.is_lost:
+        if not self.vk.loss:
             with suppress(DeviceError):
                 self._release_garbage()
                 self._end_call()

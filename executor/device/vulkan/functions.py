@@ -17,8 +17,7 @@ INSTALL_ADVICE = (
     "Install the GPU's graphics driver. On Debian or Ubuntu, `apt-get install libvulkan1 mesa-vulkan-drivers` adds the "
     "Vulkan loader and Mesa's drivers."
 )
-LOST = "the device was lost, so the process must be restarted"
-NOT_READY, TIMEOUT = 1, 2
+TIMEOUT = 2
 _OUT_OF_MEMORY, _DEVICE_LOST = (-1, -2, -5, -10), -4
 _FAILURES = {
     -1: "OUT_OF_HOST_MEMORY",
@@ -114,7 +113,7 @@ class Functions:
 
     def __init__(self, subject: str, handle: int | None = None, *, of_device: bool = False) -> None:
         self.subject, self.handle = subject, handle
-        self.is_lost = False
+        self.loss = ""  # the failure that told of the device's loss
         self._find = _loader().vkGetDeviceProcAddr if of_device else _loader().vkGetInstanceProcAddr
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -145,8 +144,7 @@ class Functions:
         if result in _OUT_OF_MEMORY:
             return OutOfMemoryError(f"{message}: it is out of memory")
         if result == _DEVICE_LOST:
-            self.is_lost = True
-            return DeviceError(f"{message}: {LOST}")
+            message = self.loss = f"{message}: the device was lost, so the process must be restarted"
         return DeviceError(message)
 
     def create(self, name: str, description: Any) -> int:
