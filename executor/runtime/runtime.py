@@ -89,11 +89,13 @@ class Runtime:
         tensors = tensor_feeds(feeds)
         for name, value in tensors.items():
             if not isinstance(value, np.ndarray):
-                if self._is_across(value):
-                    return self._run(
-                        {key: self._carried(x) for key, x in feeds.items()}, outputs, options, destinations
-                    )
-                value.check_device(self.device, f"input {input_behind(name)!r}")
+                try:
+                    value.check_device(self.device, f"input {input_behind(name)!r}")
+                except InputError:
+                    if not self._is_across(value):
+                        raise
+                    carried = {key: self._carried(each) for key, each in feeds.items()}
+                    return self._run(carried, outputs, options, destinations)
         kept = (
             _NONE if destinations is None else frozenset([name for name, to in destinations.items() if to == "device"])
         )
