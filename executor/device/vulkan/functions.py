@@ -37,7 +37,7 @@ _FAILURES = {
 }
 _LOADERS = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}
 
-_ARGUMENTS = {"u": c_uint32, "q": c_uint64, "p": c_void_p, "s": ctypes.POINTER(Struct)}
+_ARGUMENTS: dict[str, Any] = {"u": c_uint32, "q": c_uint64, "p": c_void_p, "s": ctypes.POINTER(Struct)}
 # Each ends in ">" if the function gives a result.
 _SIGNATURES = {
     "AllocateCommandBuffers": "psp>",
