@@ -51,7 +51,7 @@ def test_rounding_to_float16_stays_below_the_upper_bound():
 
 def test_a_seed_repeats_the_sequence_of_runs_on_both_paths():
     model, _ = node_model("RandomUniform", [], shape=[8], seed=5.0)
-    first, second = (runs(model, {}, backend, 3) for backend in BACKENDS)
+    first, second = (runs(model, {}, backend, 3) for backend in ("fragment", "compute"))
     np.testing.assert_array_equal(first, second)
     assert len(np.unique(first)) == 24
 
