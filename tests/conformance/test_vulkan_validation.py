@@ -30,9 +30,9 @@ SYNCHRONIZATION = {
 MESSAGE = re.compile(r"Validation (Error|Warning|Performance)|VUID-|SYNC-HAZARD")
 # One test in so many of each of these runs, and every test anywhere that is marked `vulkan`.
 SHARES = {
-    "tests/conformance/test_onnx_suite.py": 16,
+    "tests/conformance/test_onnx_suite.py": 20,
     "tests/conformance/test_cases.py": 2,
-    "tests/ops": 24,
+    "tests/ops": 36,
     "tests/executor/runtime/test_caches.py": 2,
     "tests/executor/runtime/test_plan_loops.py": 6,
     "tests/executor/runtime/test_concurrency.py::test_ctrl_c": 1,

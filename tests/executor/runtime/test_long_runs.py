@@ -27,6 +27,9 @@ def held(device):
     cached_function = type(lru_cache(int))
 
     def count_objects():
+        if not hasattr(device, "gl"):  # on Vulkan, the bytes that are given out
+            chunks = [chunk for heap in device.blocks.heaps for chunk in heap.chunks]
+            return sum(chunk.size - sum(end - start for start, end in chunk.gaps) for chunk in chunks)
         is_a = ctypes.CFUNCTYPE(ctypes.c_ubyte, ctypes.c_uint)
         tests = [
             is_a(device.gl._load(f"glIs{kind}")) for kind in ("Texture", "Buffer", "Framebuffer", "Program", "Shader")
@@ -94,6 +97,8 @@ def measure(kind, backend, repeats):
         ("free shapes", "fragment", 200),
         ("pinned shapes", "compute", 50),
         ("sessions", "compute", 30),
+        pytest.param("pinned shapes", "vulkan", 50, marks=[pytest.mark.vulkan, pytest.mark.large]),
+        pytest.param("sessions", "vulkan", 30, marks=[pytest.mark.vulkan, pytest.mark.large]),
         *[
             pytest.param(kind, backend, repeats, marks=pytest.mark.large)
             for kind, repeats in [("runs", 10_000), ("free shapes", 5000), ("pinned shapes", 5000), ("sessions", 300)]

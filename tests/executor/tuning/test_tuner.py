@@ -34,8 +34,8 @@ class Scripted(TimedSession):
     def warm_up(self, feeds):
         pass
 
-    def run(self, names, feeds):
-        outputs = super().run(names, feeds)
+    def run(self, names, feeds, **options):
+        outputs = super().run(names, feeds, **options)
         kernels = [step.kernel for segment in self._runtime.segments() for step in segment.steps]
         faults = {self.faults.get((kernel.problem, kernel.name)) for kernel in kernels}
         if "refused" in faults:
