@@ -2,7 +2,8 @@
 
     python -m benchmarks.regression --against 0cbd8da
 
-Each has a process of its own, and all of them compile side by side before any is timed.
+Each has processes of its own, and all of them compile side by side before any is timed. On a small model, two
+processes of one revision can differ by a tenth, so give those many `--copies`.
 """
 
 import argparse
@@ -52,11 +53,12 @@ def main() -> None:
     parser.add_argument("-w", "--workloads", nargs="+", choices=WORKLOADS, default=HEADLINE, metavar="NAME")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32")
     parser.add_argument("--turns", type=int, default=9, help="slices of 0.1 s for each (default: %(default)s)")
+    parser.add_argument("--copies", type=int, default=2, help="processes of each revision (default: %(default)s)")
     arguments = parser.parse_args()
     with ProcessPoolExecutor() as builders:
         paths = dict(zip(arguments.workloads, builders.map(_built, arguments.workloads)))
     with environment_of(arguments.against) as theirs, environment_of(".") as ours:
-        pairs = {
+        rivals = {
             name: [
                 subprocess.Popen(
                     [sys.executable, "-P", __file__, "--serve", name, path, arguments.precision],
@@ -65,18 +67,18 @@ def main() -> None:
                     stdout=subprocess.PIPE,
                     text=True,
                 )
-                for environment in (theirs, ours)
+                for environment in (theirs, ours) * arguments.copies
             ]
             for name, path in paths.items()
         }
-        for process in (process for pair in pairs.values() for process in pair):
+        for process in (process for group in rivals.values() for process in group):
             _slice(process)
         print("| Workload | Before, ms | Now, ms | Ratio |\n|---|--:|--:|--:|")
-        for name, pair in pairs.items():
-            turns = [list(map(_slice, pair)) for _ in range(arguments.turns)]
-            before, now = map(statistics.median, zip(*turns))
+        for name, group in rivals.items():
+            turns = [list(map(_slice, group)) for _ in range(arguments.turns)]
+            before, now = (statistics.median(each for turn in turns for each in turn[side::2]) for side in (0, 1))
             print(f"| {WORKLOADS[name].title} | {before:.3f} | {now:.3f} | {now / before:.3f} |", flush=True)
-            for process in pair:
+            for process in group:
                 process.communicate()
 
 
