@@ -9,6 +9,8 @@ from texelrt.glsl.errors import InputError, LimitError, TexelError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, SENTINEL, ULONG, Array, kind_of
 from texelrt.glsl.ir.tensor import Tensor
 
+_AS_STORED = np.dtype(np.float32), np.dtype(np.int32)
+
 
 def _narrowed(values: Array, error: type[TexelError], subject: str) -> Array:
     kind = kind_of(values.dtype)
@@ -23,7 +25,7 @@ def _narrowed(values: Array, error: type[TexelError], subject: str) -> Array:
 
 def feed_texels(values: Array, name: str) -> Array:
     """A feed in a flat layout. The last texel may be left short."""
-    if values.dtype == np.float32 or values.dtype == np.int32:
+    if values.dtype in _AS_STORED:
         return values
     with np.errstate(over="ignore"):
         narrow = _narrowed(values, InputError, f"input {name!r}")

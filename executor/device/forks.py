@@ -10,8 +10,17 @@ from texelrt.glsl.errors import DeviceError
 
 FORKED = 'a graphics driver does not survive a fork; start worker processes with the "spawn" method'
 
-
+generation = 0  # the forks that led to this process; in a sandbox, `getpid` on each run would take microseconds
 _process: int | None = None
+
+
+def _count_fork() -> None:
+    global generation
+    generation += 1
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_count_fork)
 
 
 def claim_drivers() -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable
 
-from texelrt.device.forks import FORKED
+from texelrt.device import forks
 from texelrt.device.protocol import Arguments, Device, Result
 from texelrt.glsl.errors import DeviceError
 
@@ -16,13 +15,13 @@ class LockedDevice(Device):
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._entered = False
-        self._process = os.getpid()
+        self._generation = forks.generation
         self._garbage: list[Callable[[], None]] = []
 
     def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Not a context manager, since Ctrl-C can strike as `__exit__` starts, and the lock would be held for ever."""
-        if self._process != os.getpid():
-            raise DeviceError(FORKED)
+        if self._generation != forks.generation:
+            raise DeviceError(forks.FORKED)
         with self._lock:
             if self._entered:
                 return work(*arguments)
@@ -55,7 +54,7 @@ class LockedDevice(Device):
 
     def collect(self) -> None:
         """It never waits for the lock: a collection may close a session while its thread holds any other."""
-        if self._entered or self._process != os.getpid() or not self._can_enter():
+        if self._entered or self._generation != forks.generation or not self._can_enter():
             return
         try:
             if self._lock.acquire(blocking=False):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -42,7 +41,7 @@ class DeviceTensor(DeviceValue):
         """A copy on the host. It waits for the GPU."""
         if self.flat_storage is None:
             return np.empty(self.shape, self.dtype)
-        return self._device.call(read_array, self._device, self.flat_storage, prod(self.shape), self.dtype)
+        return self._device.call(read_array, self._device, self.flat_storage, self.dtype)
 
     def is_across_from(self, device: Device) -> bool:
         """Whether it is on the same GPU, but with the other driver."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import secrets
 import threading
 from collections.abc import Callable, Mapping
@@ -14,6 +13,7 @@ import numpy as np
 from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.feed_shapes import answer_of_feeds, input_behind, tensor_feeds
 from texelrt.compiler.plan import RANDOM_KEY, Answer, Branches, Segment
+from texelrt.device import forks
 from texelrt.device.protocol import Arguments, Device, OutOfMemoryError, Result
 from texelrt.glsl.errors import DeviceError, InputError, LimitError
 from texelrt.glsl.ir.kinds import Array
@@ -38,7 +38,7 @@ class Runtime:
         self._runs = 0
         self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
         self._warned_of_doubles = False
-        self.lock, self._process = threading.RLock(), os.getpid()
+        self.lock, self._generation = threading.RLock(), forks.generation
         self._busy = self._closed = False
 
     def run(
@@ -65,7 +65,7 @@ class Runtime:
             self.workspace.release()
 
     def _alone(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        if self._process != os.getpid():  # the lock may be a lost thread's, so the device has to refuse first
+        if self._generation != forks.generation:  # the lock may be a lost thread's, so the device has to refuse first
             self.device.call(self.device.wait)
         with self.lock:
             try:

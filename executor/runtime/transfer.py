@@ -45,13 +45,13 @@ def packed_weights(weights: Sequence[Weight], host_bytes: int) -> Generator[Arra
         threads.shutdown(wait=False, cancel_futures=True)
 
 
-def read_array(device: Device, flat: Flat, size: int, dtype: DType) -> Array:
-    """The tensor of `size` elements that `flat` holds. The device is entered."""
+def read_array(device: Device, flat: Flat, dtype: DType) -> Array:
+    """The tensor that `flat` holds. The device is entered."""
     layout = flat.layout
     texels = np.empty(layout.texels * 4, NUMPY_TYPES[layout.format])
     flat.read(texels)
     device.check("running the model")
-    values = texels[:size].reshape(layout.shape)
+    values = np.ndarray(layout.shape, texels.dtype, texels)
     if values.dtype == dtype:
         return values
     with np.errstate(over="ignore", invalid="ignore"):

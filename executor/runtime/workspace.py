@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -137,8 +136,7 @@ class Workspace:
                     raise error_at(origin, error, self._text(message))
 
     def read(self, stored: Stored) -> Array:
-        flat = self.flat(stored)
-        return read_array(self.device, flat, prod(flat.layout.shape), stored.dtype)
+        return read_array(self.device, self.flat(stored), stored.dtype)
 
     def flat(self, stored: Stored) -> Flat:
         """`stored` is a feed or a result of the segment that ran last."""

@@ -1,9 +1,9 @@
-"""OpenGLDevice memory: a texture on the fragment path and a buffer on the compute path. The device is entered."""
+"""Device memory: a texture on the fragment path and a buffer on the compute path. The device is entered."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import byref, c_uint
+from ctypes import byref, c_ssize_t, c_uint
 from typing import TYPE_CHECKING
 
 import moderngl
@@ -12,6 +12,7 @@ import numpy as np
 from texelrt.compiler.plan import Extent
 from texelrt.device.host_copies import as_bytes
 from texelrt.device.opengl import enums
+from texelrt.device.opengl.gl import unchecked
 from texelrt.device.opengl.staging import can_map, delete_buffer, new_buffer, new_mapped_buffer, staging_of
 from texelrt.device.protocol import Block
 from texelrt.glsl.codegen.layout import NUMPY_TYPES
@@ -20,6 +21,7 @@ from texelrt.glsl.ir.kinds import Array
 if TYPE_CHECKING:
     from texelrt.device.opengl.device import OpenGLDevice
 
+_START = c_ssize_t(0)
 _MODERNGL_TYPES = {"f32": "f4", "f16": "f2", "i32": "i4"}
 _PIXEL_TYPES = {"f32": (0x1908, 0x1406), "f16": (0x1908, 0x140B), "i32": (0x8D99, 0x1404)}  # RGBA[_INTEGER], type
 
@@ -64,10 +66,14 @@ class InlineBuffer(DeviceBuffer):
 
     flags = 0x0100  # dynamic storage
 
+    def __init__(self, device: OpenGLDevice, size: Extent) -> None:
+        super().__init__(device, size)
+        self._bind = unchecked(device.gl.BindBuffer, blocks=False)
+        self._send = unchecked(device.gl.BufferSubData, blocks=True)
+
     def write(self, values: Array, region: Extent) -> None:
-        gl = self.device.gl
-        gl.BindBuffer(enums.COPY_WRITE_BUFFER, self.name)
-        gl.BufferSubData(enums.COPY_WRITE_BUFFER, 0, values.nbytes, values.tobytes())
+        self._bind(enums.COPY_WRITE_BUFFER, self.name)
+        self._send(enums.COPY_WRITE_BUFFER, _START, c_ssize_t(values.nbytes), values.tobytes())
 
 
 class MappedBuffer(BufferBlock):
@@ -87,7 +93,7 @@ class MappedBuffer(BufferBlock):
 
     def read(self, into: Array, region: Extent) -> None:
         self._staging.wait(self.device)
-        into[:] = self._memory[: into.nbytes].view(into.dtype)
+        into[:] = np.ndarray(into.shape, into.dtype, self._memory)
 
     def release(self) -> None:
         self._memory = np.empty(0, np.uint8)
