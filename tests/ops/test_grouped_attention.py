@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
 from harness import BACKENDS, Session, assert_same, check_model, node_model, normal, reference
 from planning_tools import dry_session
@@ -10,6 +11,9 @@ import texelrt
 
 i32, f32 = np.int32, np.float32
 HEADS, SHARED, SIZE = 4, 2, 16
+recent_reference = pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32), reason="older onnxruntimes do not compute this"
+)
 LATER_INPUTS = ["cos", "sin", "positions", "bias", "sinks", "k_scale", "v_scale", "q_norm", "k_norm", "counts"]
 TURNS = {"cos": np.cos(normal(40, 8)), "sin": np.sin(normal(40, 8)), "do_rotary": 1}
 
@@ -68,12 +72,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [pytest.param(x, marks=[recent_reference] * (x == "scores")) for x in CASES])
 def test_matches_onnxruntime(case):
     check_model(*CASES[case](), paths=BACKENDS)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@recent_reference
 def test_padded_chunks_match_where_they_are_specified(backend):
     counts, ends = [2, 0, 3], [4, 3, 3]
     model, feeds = grouped(3, buffer([2, 3, 0], 7), np.subtract(ends, 1), 7, counts=np.array(counts, i32), **TURNS)
@@ -183,6 +188,7 @@ def shared_multi_head(length, past, beams=None, **attributes):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@recent_reference
 def test_multi_head_attention_fills_a_buffer_on_one_plan(backend):
     with Session(shared_multi_head(2, 0, unidirectional=1)[0], backend) as session:
         for past in (0, 2, 3, 7):

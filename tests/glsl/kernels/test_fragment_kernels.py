@@ -100,7 +100,7 @@ def test_a_method_serves_changing_sizes_with_the_same_programs(method):
         for size in [(9, 9), (13, 11), (14, 23), (21, 18)]:
             feeds = {"x": normal(1, 6, *size)}
             assert_same(session.run(None, feeds), reference(model, feeds))
-        assert session.stats().programs_compiled < len(session.steps())
+        assert session.stats().plans_built == 2  # a literal one, and one for all the other sizes
 
 
 def test_mipmaps_sum_layer_after_layer_into_textures_of_any_size():
