@@ -16,14 +16,14 @@ from benchmarks.fit_costs.measuring import Spread, measure
 from benchmarks.fit_costs.problems import LEAST_LARGEST_FLOPS
 from benchmarks.fit_costs.timings import Contest
 from texelrt.cli.arguments import positive_integer, positive_number
-from texelrt.glsl.kernels.compute.costs import FITTED, CostModel
+from texelrt.glsl.kernels.compute.costs import FITTED, CostModel, Family
 
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parse(argv)
     contests = [contest for path in arguments.timings for contest in timings.load(path)]
     if not arguments.timings:
-        spread = Spread(arguments.seed, arguments.problems, arguments.largest)
+        spread = Spread(arguments.seed, arguments.problems, arguments.largest, arguments.backend)
         for finished in measure(spread, arguments.seconds, arguments.workers):
             contests += finished
             # Written as it goes, because a driver's crash ends the measuring.
@@ -32,8 +32,8 @@ def main(argv: Sequence[str]) -> int:
     if len(contests) < 2:
         print("a fit needs the timings of at least two problems; measure for longer", file=sys.stderr)
         return 1
-    fitted = fit(contests, FITTED)
-    print(_source(fitted), _summary(contests, fitted), sep="\n\n")
+    fitted = fit(contests, FITTED, arguments.only)
+    print(_source(fitted), _summary(contests, fitted, arguments.only), sep="\n\n")
     return 0
 
 
@@ -49,6 +49,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     add("--problems", type=positive_integer, default=1000, help="the most to measure" + default)
     add("--largest", type=positive_number, default=4e10, help="the most operations in one (default: %(default).0e)")
+    add("--backend", choices=("compute", "vulkan"), default="compute", help="only Vulkan has matrix units" + default)
+    add("--only", nargs="+", choices=FAMILIES, default=(), help="the families to fit; the others stay as they are")
     add("--seed", type=int, default=0, help="another gives other problems" + default)
     add("--workers", type=positive_integer, default=min(os.cpu_count() or 1, 16), help="that compile" + default)
     add("-o", "--output", type=Path, default=Path("build/benchmarks/kernel_timings.json"), help="file" + default)
@@ -66,12 +68,12 @@ def _source(model: CostModel) -> str:
     return "\n".join([*lines, f"    half_rate={model.half_rate:g},", ")"])
 
 
-def _summary(contests: Sequence[Contest], fitted: CostModel) -> str:
+def _summary(contests: Sequence[Contest], fitted: CostModel, only: Sequence[Family]) -> str:
     counts = Counter(each.family for contest in contests for each in jobs_of(contest))
     rows = {
         "present": slowdowns(contests, FITTED),
         "fitted": slowdowns(contests, fitted),
-        "fitted to the other half": unseen_slowdowns(contests, FITTED),
+        "fitted to the other half": unseen_slowdowns(contests, FITTED, only),
     }
     return "\n".join(
         [

@@ -44,33 +44,41 @@ def slowdowns(contests: Sequence[Contest], model: CostModel) -> list[float]:
     return ratios
 
 
-def unseen_slowdowns(contests: Sequence[Contest], present: CostModel) -> list[float]:
+def unseen_slowdowns(contests: Sequence[Contest], present: CostModel, only: Sequence[Family] = ()) -> list[float]:
     """Each half of the problems under constants fitted to the other half, since a fit flatters its own data."""
     even, odd = contests[::2], contests[1::2]
-    return slowdowns(even, fit(odd, present)) + slowdowns(odd, fit(even, present))
+    return slowdowns(even, fit(odd, present, only)) + slowdowns(odd, fit(even, present, only))
 
 
-def fit(contests: Sequence[Contest], present: CostModel) -> CostModel:
-    """A time is taken to be a fixed overhead plus the estimate's cycles.
+def fit(contests: Sequence[Contest], present: CostModel, only: Sequence[Family] = ()) -> CostModel:
+    """A time is taken to be a fixed overhead plus the estimate's cycles. Given `only`, other families stay as they are.
 
     Timings cannot tell a slower clock from dearer instructions, so the clock is the one that suits `present` best.
     """
     timings = _Timings(contests)
-    estimates = timings.estimates(present)
-    units = np.array([np.median(timings.seconds / estimates), timings.seconds.min()])
+    settled = _Timings([_without(only, contest) for contest in contests])
+    estimates = settled.estimates(present)
+    units = np.array([np.median(settled.seconds / estimates), settled.seconds.min()])
     cycle, overhead = units * _least_squares(
-        lambda x: timings.errors(estimates * x[0] * units[0] + x[1] * units[1]), np.array([1, 0.5])
+        lambda x: settled.errors(estimates * x[0] * units[0] + x[1] * units[1]), np.array([1, 0.5])
     )
     # Each unknown is counted in the largest present value of its kind, so that all are near 1 and a zero can move.
     largest = np.max([getattr(present, family) for family in FAMILIES], axis=0)
     units = np.array([*np.tile(np.where(largest > 0, largest, 1), len(FAMILIES)), 1, units[1]])
     start = np.array([*_flattened(present), overhead]) / units
 
+    moves = np.array([*np.repeat([not only or each in only for each in FAMILIES], len(largest)), not only, True])
+
     def errors(x: Vector) -> Vector:
-        *constants, overhead = (x * units).tolist()
+        *constants, overhead = (np.where(moves, x, start) * units).tolist()
         return np.append(timings.errors(timings.estimates(_model(constants)) * cycle + overhead), _PULL * (x - start))
 
     return _model([float(f"{value:.3g}") for value in (_least_squares(errors, start) * units)[:-1]])
+
+
+def _without(families: Sequence[Family], contest: Contest) -> Contest:
+    kept = [timing for timing, each in zip(contest.seconds, jobs_of(contest)) if each.family not in families]
+    return contest._replace(seconds=kept or contest.seconds)
 
 
 class _Timings:

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.fit_costs.problems import Problem, draw, model_and_feeds
-from benchmarks.fit_costs.timings import Candidate, Contest
+from benchmarks.fit_costs.timings import Contest
 from texelrt import DeviceError, LimitError
 from texelrt.compiler.tuning_file import Chooser
+from texelrt.glsl.kernels.compute.costs import Candidate
 from texelrt.tuning.profiling import Feeds, TimedSession, medians
 
 _ROUND_SECONDS = 6.0
@@ -29,6 +30,7 @@ class Spread(NamedTuple):
     seed: int
     problems: int
     largest_flops: float
+    backend: str = "compute"
 
 
 class _Compiled(NamedTuple):
@@ -83,12 +85,12 @@ def _compile_one_by_one(spread: Spread, share: range) -> Iterator[None]:
         rng = np.random.default_rng([spread.seed, number])
         problem = draw(rng, spread.largest_flops)
         model, feeds = model_and_feeds(problem)
-        with TimedSession(model, backend="compute") as probe:
+        with TimedSession(model, backend=spread.backend) as probe:
             precision = "fp16" if probe.target.half_arithmetic and rng.random() < 0.5 else "fp32"
         offered: list[Candidate] = []
         sessions, place = [], 0
         while place == 0 or place < len(offered):
-            session = TimedSession(model, backend="compute", precision=precision)
+            session = TimedSession(model, backend=spread.backend, precision=precision)
             session.choose_kernels(_chooser(place, offered))
             try:
                 session.run(None, feeds)
@@ -106,7 +108,7 @@ def _chooser(place: int, offered: list[Candidate]) -> Chooser:
     """Takes the candidate at `place`, and leaves all of them in `offered`."""
 
     def choose(problem: str, candidates: Callable[[], Sequence[Any]], default: Any) -> Any:
-        offered[:] = candidates()
+        offered[:] = [each for each in candidates() if isinstance(each, Candidate)]
         return offered[place]
 
     return choose
@@ -119,7 +121,7 @@ def _time(warms_up: bool) -> list[Contest]:
         if warms_up and not contests:
             first.warm_up(feeds)
         # In turns, so that all meet the same clocks.
-        turns = [[session.time_passes(feeds) for _, session in sessions] for _ in range(_RUNS)]
+        turns = [[session.time_passes(feeds, keep_on_device=True) for _, session in sessions] for _ in range(_RUNS)]
         name, seconds = problem.product().problem, []
         for (candidate, _), runs in zip(sessions, zip(*turns)):
             times = [time for step, time in medians(runs).items() if step.kernel.problem == name]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.fit_costs.problems import Convolution, Matrix, Problem
+from texelrt.glsl.kernels.compute.costs import Candidate
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
+from texelrt.glsl.kernels.compute.gemm_matrix import Fragments
 from texelrt.glsl.kernels.compute.winograd import Strips
-from texelrt.glsl.target import Target
+from texelrt.glsl.target import MatrixUnit, Target
 
-Candidate = Blocking | Strips
-
-_KINDS = {kind.__name__: kind for kind in (Matrix, Convolution, Blocking, Strips)}
+_KINDS = {kind.__name__: kind for kind in (Matrix, Convolution, Blocking, Strips, Fragments)}
 
 
 class Contest(NamedTuple):
@@ -43,12 +43,17 @@ def load(path: Path) -> list[Contest]:
     return [
         Contest(
             entry["device"],
-            Target(**entry["target"]),
+            _target(entry["target"]),
             _untagged(entry["problem"]),
             [(_untagged(candidate), seconds) for candidate, seconds in entry["seconds"]],
         )
         for entry in json.loads(path.read_text(encoding="utf-8"))
     ]
+
+
+def _target(fields: dict[str, Any]) -> Target:
+    units = tuple(MatrixUnit(*each) for each in fields["matrix_units"])
+    return Target(**{**fields, "matrix_units": units, "traits": tuple(fields["traits"])})
 
 
 def _tagged(value: Problem | Candidate) -> dict[str, Any]:

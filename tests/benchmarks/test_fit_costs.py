@@ -12,14 +12,17 @@ from benchmarks.fit_costs.fitting import FAMILIES, Quality, fit, slowdowns
 from benchmarks.fit_costs.problems import draw
 from texelrt.glsl.kernels.compute import costs, selection
 from texelrt.glsl.kernels.compute.costs import FITTED, CostModel, Costs
-from texelrt.glsl.target import Target
+from texelrt.glsl.target import MatrixUnit, Target
 
-GPU = Target("compute", shared_bytes=49152, half_arithmetic=True, processors=132)
+UNITS = (MatrixUnit(16, 16, 16, "f16"), MatrixUnit(16, 16, 16, "bf16"))
+GPU = Target("compute", shared_bytes=49152, subgroup_size=32, half_arithmetic=True, processors=132, matrix_units=UNITS)
 KNOWN = CostModel(
     direct=Costs(1.3, 4, 7, 30, 300, 900, 0.4),
     shared=Costs(1.9, 2, 90, 40, 400, 0, 0.6),
     winograd=Costs(1, 5, 25, 300, 600, 1500, 1.4),
     half_winograd=Costs(2.5, 2, 20, 220, 250, 4000, 0.8),
+    split_matrix=Costs(30, 12, 120, 300, 350, 2500, 1.2),
+    half_matrix=Costs(25, 14, 50, 100, 300, 1200, 1.5),
     half_rate=0.7,
 )
 
@@ -53,6 +56,11 @@ def test_what_was_not_measured_keeps_its_constants():
     fitted = fit(synthetic(20, halves=[False]), FITTED)
     assert (fitted.half_winograd, fitted.half_rate) == (FITTED.half_winograd, FITTED.half_rate)
     assert fitted.direct != FITTED.direct
+
+
+def test_only_the_families_named_are_fitted():
+    fitted = fit(synthetic(20), FITTED, ["half_matrix"])
+    assert fitted.half_matrix != FITTED.half_matrix and fitted._replace(half_matrix=FITTED.half_matrix) == FITTED
 
 
 def test_the_printed_constants_choose_better_on_other_problems(tmp_path, capsys):

@@ -20,3 +20,6 @@ int remainder(int a, int b) { return int(uint(a) % uint(b)); }
 // Indexing a vector by a variable would send it through memory on some drivers.
 float lane_of(vec4 v, int lane) { return either(lane < 2, either(lane == 0, v.x, v.y), either(lane == 2, v.z, v.w)); }
 int lane_of(ivec4 v, int lane) { return either(lane < 2, either(lane == 0, v.x, v.y), either(lane == 2, v.z, v.w)); }
+
+// A loop's bound that the compiler cannot see. Compiling takes time in proportion to the unrolled code.
+int not_unrolled(int trips) { return trips * int(gl_NumWorkGroups.z); }

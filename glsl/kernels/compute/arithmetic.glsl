@@ -18,9 +18,6 @@ vec4 widened(vec4 v) { return v; }
 #define FACTOR(texel, k) texel[k]
 #endif
 
-// A loop's bound that the compiler cannot see. Compiling takes time in proportion to the unrolled code.
-int not_unrolled(int trips) { return trips * int(gl_NumWorkGroups.z); }
-
 // Two coordinates from an invocation's number. Shared memory serves a load of 16 bytes at twice the rate when
 // neighbours ask for the same address, so the two lowest bits go one to each coordinate.
 ivec2 interleaved(int lane, int width, int height) {

@@ -1,7 +1,8 @@
 """An estimate of the time that a kernel takes on the compute path, in a processor's cycles.
 
 It knows a product's sizes and the number of processors, and nothing about any model. Its costs were fitted to 2,400
-timings on an H200 and an H100; `python -m benchmarks.fit_costs` measures and fits them again.
+timings on an H200 and an H100; `python -m benchmarks.fit_costs` measures and fits them again. The matrix units' came
+from 91 problems on an H200, with `--backend vulkan --only split_matrix half_matrix --seed 1 --largest 1e11`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking, KernelWork
+from texelrt.glsl.kernels.compute.gemm_matrix import Fragments, Tiles
 from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, Product
 from texelrt.glsl.target import Target
@@ -21,7 +23,8 @@ _REGISTERS = 65536  # of 32 bits, divided among its resident work groups
 _SHARED_BYTES = 65536  # divided likewise
 _MOST_RESIDENT_GROUPS = 32  # however little they need
 
-Family = Literal["direct", "shared", "winograd", "half_winograd"]
+Family = Literal["direct", "shared", "winograd", "half_winograd", "split_matrix", "half_matrix"]
+Candidate = Blocking | Strips | Fragments
 
 
 class Costs(NamedTuple):
@@ -41,6 +44,8 @@ class CostModel(NamedTuple):
     shared: Costs  # gemm_shared
     winograd: Costs  # in 32-bit arithmetic
     half_winograd: Costs  # in 16-bit arithmetic
+    split_matrix: Costs  # gemm_matrix, on operands in two parts
+    half_matrix: Costs  # on halves
     half_rate: float  # the time of a 16-bit multiply-add over a 32-bit one's; the direct kernel has none
 
 
@@ -52,6 +57,10 @@ FITTED = CostModel(
     ),
     half_winograd=Costs(
         multiply_add=1.6, read=1, load=39, result=100, round_latency=520, start_latency=2000, exposed=1.5
+    ),
+    split_matrix=Costs(multiply_add=0, read=0, load=164, result=176, round_latency=0, start_latency=3690, exposed=2.1),
+    half_matrix=Costs(
+        multiply_add=12.2, read=0, load=42.5, result=86.4, round_latency=0, start_latency=1840, exposed=1.62
     ),
     half_rate=0.55,
 )
@@ -66,11 +75,15 @@ class Job(NamedTuple):
     processors: int
 
 
-def job(candidate: Blocking | Strips, product: Product, target: Target) -> Job:
+def job(candidate: Candidate, product: Product, target: Target) -> Job:
     half, processors = target.computes_half, target.processors
     if isinstance(candidate, Strips):
         assert isinstance(product, ConvProduct)
         return Job("half_winograd" if half else "winograd", candidate.work(product, half), half, processors)
+    if isinstance(candidate, Fragments):
+        tiles = Tiles.of(candidate, target)
+        assert tiles is not None
+        return Job("half_matrix" if candidate.half else "split_matrix", tiles.work(product.sizes), False, processors)
     if candidate.depth:
         return Job("shared", candidate.work(product.sizes), half, processors)
     return Job("direct", candidate.work(product.sizes), False, processors)

@@ -17,11 +17,9 @@ from texelrt.glsl.kernels.product import Product
 
 
 @dataclass(frozen=True)
-class Gemm(ShaderKernel):
+class ProductKernel(ShaderKernel):
     product: Product
-    blocking: Blocking
     constant_b: bool
-    half_arithmetic: bool = False  # then b is as `staged` gives it
 
     @property
     def problem(self) -> str:
@@ -33,11 +31,6 @@ class Gemm(ShaderKernel):
         return self.constant_b
 
     @property
-    def input_axes(self) -> tuple[int | None, ...]:
-        # The direct kernel loads 4×4 blocks of b, which are four texels whichever way it is packed.
-        return self.product.axes[0], self.product.axes[1] if self.constant_b or self.blocking.depth else None
-
-    @property
     def output_axis(self) -> int:
         return self.product.axes[2]
 
@@ -45,10 +38,15 @@ class Gemm(ShaderKernel):
     def flops(self) -> int:
         return self.product.sizes.flops
 
-    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
-        product, blocking, sizes = self.product, self.blocking, self.product.sizes
+    def define_accessors(
+        self, shader: Shader, inputs: Sequence[Tensor], tiles: tuple[int, int], *, staged: bool, padded_b: bool = False
+    ) -> int:
+        """`load_a`, `load_b`, the epilogue and the sizes. It gives the number of work groups.
+
+        A kernel that has `staged` operands loads a row of b at a time, and any other a block of four rows.
+        """
+        product, sizes = self.product, self.product.sizes
         texels, depth = quads(sizes.columns), quads(sizes.depth)
-        row_tiles, column_tiles = blocking.tiles(sizes)
 
         def masked(k: Expr, value: Expr) -> Expr:
             return select(shader.lowering.below(k, sizes.depth), value, 0.0)
@@ -59,7 +57,7 @@ class Gemm(ShaderKernel):
         def b_row(group: Expr, tap: Expr, quad: Expr, part: Expr | int, texel: Expr) -> list[Expr]:
             k = quad * 4 + part
             values = [product.b(inputs[1], group, tap, k, column) for column in _lanes(texel)]
-            return values if self.half_arithmetic else [masked(k, value) for value in values]
+            return values if padded_b else [masked(k, value) for value in values]
 
         def b_block(group: Expr, tap: Expr, quad: Expr, texel: Expr) -> list[Expr]:
             return [value for part in range(4) for value in b_row(group, tap, quad, part, texel)]
@@ -69,7 +67,30 @@ class Gemm(ShaderKernel):
             return replace(indices, self.output_axis, indices[self.output_axis] // 4)
 
         shader.sizes(GROUPS=sizes.groups, ROWS=sizes.rows, TEXELS=texels, QUADS=depth, TAPS=sizes.taps)
-        shader.sizes(ROW_TILES=row_tiles, COLUMN_TILES=column_tiles)
+        shader.sizes(ROW_TILES=tiles[0], COLUMN_TILES=tiles[1])
+        shader.constants(ROWS_ADJACENT=sizes.rows_adjacent, SINGLE_TAP=sizes.taps == 1)
+        shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
+        step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
+        if staged:
+            shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
+        else:
+            shader.accessor("load_b", {**step, "texel": texels}, b_block)
+        shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
+        return sizes.groups * tiles[0] * tiles[1]
+
+
+@dataclass(frozen=True)
+class Gemm(ProductKernel):
+    blocking: Blocking
+    half_arithmetic: bool = False  # then b is as `staged` gives it
+
+    @property
+    def input_axes(self) -> tuple[int | None, ...]:
+        # The direct kernel loads 4×4 blocks of b, which are four texels whichever way it is packed.
+        return self.product.axes[0], self.product.axes[1] if self.constant_b or self.blocking.depth else None
+
+    def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
+        blocking, sizes = self.blocking, self.product.sizes
         shader.constants(
             ROWS_EACH=blocking.rows_each,
             TEXELS_EACH=blocking.texels_each,
@@ -78,29 +99,21 @@ class Gemm(ShaderKernel):
             SPLIT=blocking.split,
             GROUP=blocking.invocations,
             BATCH=blocking.batch,
-            ROWS_ADJACENT=sizes.rows_adjacent,
-            SINGLE_TAP=sizes.taps == 1,
         )
         shader.use_half_arithmetic(self.half_arithmetic)
-        shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
-        step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
         if blocking.depth:
             a_loads, b_loads = blocking.loads
             shader.constants(DEPTH=blocking.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=blocking.rolls_steps)
             shader.constants(PLANAR=not self.half_arithmetic and blocking.rows_each % 4 == 0)
-            shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
         else:
             unrolled = blocking.unrolls_taps(sizes)
             shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
-            shader.accessor("load_b", {**step, "texel": texels}, b_block)
-        shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
-        name = "gemm_shared" if blocking.depth else "gemm_direct"
-        source = shader.source(
-            shader.template("kernels/compute/arithmetic") * bool(blocking.depth)
-            + shader.template("kernels/compute/gemm_tile")
-            + shader.template(f"kernels/compute/{name}")
-        )
-        return Kernel((source,), sizes.groups * row_tiles * column_tiles, name=f"{name} {blocking}")
+        tiles, staged = blocking.tiles(sizes), blocking.depth > 0
+        groups = self.define_accessors(shader, inputs, tiles, staged=staged, padded_b=self.half_arithmetic)
+        name = "gemm_shared" if staged else "gemm_direct"
+        templates = ["arithmetic"] * staged + ["gemm_tile", name]
+        source = shader.source("".join(shader.template(f"kernels/compute/{each}") for each in templates))
+        return Kernel((source,), groups, name=f"{name} {blocking}")
 
 
 def _lanes(quad: Expr) -> list[Expr]:

@@ -9,10 +9,12 @@ from functools import lru_cache
 
 from texelrt.glsl.ir.tensor import Tensor, kernel_result
 from texelrt.glsl.ir.tracing import current
-from texelrt.glsl.kernels.compute import costs, gemv, winograd
+from texelrt.glsl.kernels.compute import costs, gemm_matrix, gemv, winograd
 from texelrt.glsl.kernels.compute.arithmetic import staged
+from texelrt.glsl.kernels.compute.costs import Candidate
 from texelrt.glsl.kernels.compute.gemm import Gemm
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
+from texelrt.glsl.kernels.compute.gemm_matrix import Fragments, MatrixGemm, Tiles
 from texelrt.glsl.kernels.compute.gemv import Streaming
 from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct, Product
@@ -64,45 +66,44 @@ _SOFTWARE_BLOCKINGS = (Blocking(1, 1, 1, 16, 1), Blocking(4, 1, 8, 2, 1))
 
 
 @lru_cache(maxsize=1024)
-def candidates(product: Product, target: Target, constant_b: bool) -> tuple[Blocking | Strips, ...]:
-    """Those that fit the device, the most promising first."""
-    sizes, fitting = product.sizes, list[Blocking | Strips]()
+def candidates(product: Product, target: Target, plain_weights: bool, constant_b: bool = True) -> tuple[Candidate, ...]:
+    """Those that fit the device, the most promising first. Weights are plain if they can be transformed beforehand."""
+    sizes, fitting = product.sizes, list[Candidate]()
     for blocking in (*(_IMAGE_BLOCKINGS if sizes.rows_adjacent else _MATRIX_BLOCKINGS), *_SHARED_BLOCKINGS):
         if blocking.shared_bytes <= target.shared_bytes:
             fitting.append(blocking)
-    if isinstance(product, ConvProduct) and constant_b and winograd.applies(product):
+    if isinstance(product, ConvProduct) and plain_weights and winograd.applies(product):
         offered = _STRIPS + (_HALF_STRIPS if target.half else _SINGLE_STRIPS) + _PAIRED_STRIPS * target.computes_half
         for strips in (each.suited_to(product) for each in offered):
             if strips.shared_bytes(target.computes_half) <= target.shared_bytes:
                 fitting.append(strips)
+    fitting += gemm_matrix.candidates(product, target, target.half and constant_b)
     ranked = sorted(dict.fromkeys(fitting), key=lambda each: costs.cycles(costs.job(each, product, target)))
     return (_SOFTWARE_BLOCKINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 
 
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
-    trace = current()
-    ranked = candidates(product.typical(), trace.target, b.constant and not b.is_packed)
-    streaming = gemv.candidates(product, b, trace.target)
-    offered: list[Blocking | Strips | Streaming] = (
-        [*ranked, *streaming] if trace.target.software else [*streaming, *ranked]
-    )
+    trace, plain_weights = current(), b.constant and not b.is_packed
+    target = trace.target
+    ranked = candidates(product.typical(), target, plain_weights, b.constant)
+    streaming = gemv.candidates(product, b, target)
+    offered: list[Candidate | Streaming] = [*ranked, *streaming] if target.software else [*streaming, *ranked]
     chosen = trace.choose(product.problem, lambda: offered, offered[0])
     if isinstance(chosen, Streaming):
         assert isinstance(product, MatrixProduct)
         return gemv.multiply(product, a, b, chosen)
-    half = (
-        trace.target.computes_half
-        and b.constant
-        and not b.is_packed
-        and (isinstance(chosen, Strips) or chosen.depth > 0)
-    )
-    if isinstance(chosen, Strips):
+    if isinstance(chosen, Fragments):
+        tiles, half = Tiles.of(chosen, target), chosen.half
+        assert tiles is not None
+        result = kernel_result(MatrixGemm(product, b.constant, tiles), (a, b), product.shape, a.dtype)
+    elif isinstance(chosen, Strips):
         assert isinstance(product, ConvProduct)
-        result = winograd.multiply(product, a, b, chosen)
+        result, half = winograd.multiply(product, a, b, chosen), target.computes_half
     else:
-        kernel = Gemm(product, chosen, b.constant, half)
+        half = target.computes_half and plain_weights and chosen.depth > 0
+        kernel = Gemm(product, b.constant, chosen, half)
         result = kernel_result(kernel, (a, staged(b) if half else b), product.shape, a.dtype)
     if half:  # its readers, which are not traced yet, may turn out to need 32 bits
         blocking = next(each for each in (chosen, *ranked) if isinstance(each, Blocking))
-        result.in_single = Gemm(product, blocking, True), (a, b)
+        result.in_single = Gemm(product, True, blocking), (a, b)
     return result
