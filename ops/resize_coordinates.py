@@ -237,11 +237,13 @@ def crop_coordinates(stretch: Stretch, roi: Tensor, number: int) -> Tensor | Non
         if steps == 0:
             return (start + end) * last * 0.5
         if is_free(last, steps):
-            way = exact_ratio(call("sealed", at * (end - start)) * last, lift(steps).to(FLOAT))
+            # Each step is rounded, or a position that falls on the edge could land outside it.
+            span = call("sealed", call("sealed", at * call("sealed", end - start)) * last)
+            inner = call("sealed", start * last) + call("sealed", exact_ratio(span, lift(steps).to(FLOAT)))
         else:
-            way = at * ((end - start) * (last / steps))
+            inner = start * last + at * ((end - start) * (last / steps))
         # The last position is set apart so that rounding cannot push it outside the input.
-        return select(at < steps, start * last + way, end * last)
+        return select(at < steps, inner, end * last)
 
     if roi.constant and roi.numpy()[number :: roi.size // 2].tolist() == [0, 1] and are_equal(last, steps):
         return None
