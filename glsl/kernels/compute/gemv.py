@@ -56,7 +56,7 @@ def candidates(product: Product, b: Tensor, target: Target) -> list[Streaming]:
     # Wide tiles read longer runs of memory, but there must be enough of them to fill the device.
     lanes = next((each for each in (8, 4) if texels >= each * enough), 2)
     # Few work groups have to be large, to keep enough loads in flight. Several rows leave no shared memory for that.
-    large = 1024 if texels <= lanes * target.processors or b.is_packed else 512
+    large = 1024 if texels <= lanes * target.processors else 512
     invocations = large if lanes > 2 and is_literal(sizes.rows, 1) and large * 32 <= target.shared_bytes else _GROUP
     steps = (8, 16, 32) if b.is_packed else (4, 8)
     step = next((each for each in steps if sizes.depth <= each * invocations // lanes), steps[-1])
