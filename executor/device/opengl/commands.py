@@ -92,7 +92,7 @@ class CallList(Commands):
         if bound or values is not self._values:
             self._fill(values, bound)
         if self._calls:
-            self._staging.busy = self._device.has_unflushed_work = True
+            self._staging.busy = True
         for function, arguments in self._calls:
             function(*arguments)
 

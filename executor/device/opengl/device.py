@@ -32,7 +32,6 @@ class OpenGLDevice(LockedDevice):
         super().__init__()
         self.context, self.binding = context, binding
         self.gl = Functions(context)
-        self.has_unflushed_work = False  # passes that the driver may hold back, since nothing has waited for them
         self._reset_status, self._lost = reset_status(context, self.gl), False
         name = context.info["GL_RENDERER"]
         self.gl.take_error()  # `context.info` asks for limits that OpenGL 3.3 lacks
@@ -62,9 +61,6 @@ class OpenGLDevice(LockedDevice):
             self.check_reset()
 
     def _end_call(self) -> None:
-        if self.has_unflushed_work:
-            self.has_unflushed_work = False
-            self.gl.Flush()
         self.check_reset()  # last, so that it vouches for all that was read
 
     def _recover(self, error: BaseException) -> None:

@@ -18,7 +18,6 @@ _SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT = 0x3033, 1, 0x3040, 
 _BLUE_SIZE, _GREEN_SIZE, _RED_SIZE, _DEPTH_SIZE = 0x3022, 0x3023, 0x3024, 0x3025
 _MAJOR_VERSION, _MINOR_VERSION, _PROFILE_MASK, _CORE_PROFILE = 0x3098, 0x30FB, 0x30FD, 1
 _RESET_NOTIFICATION_STRATEGY, _LOSE_CONTEXT_ON_RESET = 0x31BD, 0x31BF
-_EXTENSIONS, _RELEASE_BEHAVIOR = 0x3055, 0x2097
 
 
 @cache
@@ -30,7 +29,6 @@ def _library() -> Any:
     egl.eglInitialize.argtypes = [c_void_p] * 3
     egl.eglChooseConfig.argtypes = [c_void_p, c_void_p, c_void_p, c_int, c_void_p]
     egl.eglCreateContext.argtypes = [c_void_p] * 4
-    egl.eglQueryString.argtypes, egl.eglQueryString.restype = [c_void_p, c_int], c_char_p
     egl.eglDestroyContext.argtypes = [c_void_p] * 2
     egl.eglGetProcAddress.restype = egl.eglCreateContext.restype = c_void_p
     return egl
@@ -104,11 +102,7 @@ def create(position: int) -> tuple[moderngl.Context, current.Current]:
         wanted = {_MAJOR_VERSION: request.major, _MINOR_VERSION: request.minor, _PROFILE_MASK: _CORE_PROFILE}
         if request.reports_resets:
             wanted[_RESET_NOTIFICATION_STRATEGY] = _LOSE_CONTEXT_ON_RESET
-        # Flushing as a context is left costs NVIDIA 12 µs even when nothing is pending. The device flushes for itself.
-        if b"EGL_KHR_context_flush_control" in (egl.eglQueryString(display, _EXTENSIONS) or b""):
-            unflushed = egl.eglCreateContext(display, config, None, _attributes({**wanted, _RELEASE_BEHAVIOR: 0}))
-            if unflushed:
-                return unflushed
+        # Not without the flush on leaving (EGL_KHR_context_flush_control): NVIDIA then reorders copies across threads.
         return egl.eglCreateContext(display, config, None, _attributes(wanted))
 
     handle = best_context(attempt)

@@ -59,7 +59,6 @@ def delete_buffer(device: OpenGLDevice, name: int) -> None:
 
 
 def _await(device: OpenGLDevice, fence: int) -> None:
-    device.has_unflushed_work = False
     while (status := device.gl.ClientWaitSync(fence, _FLUSH, _PATIENCE_NS)) == _TIMEOUT_EXPIRED:
         device.check_reset()
     if status not in (_ALREADY_SIGNALED, _CONDITION_SATISFIED):  # on a lost context, Mesa gives 0

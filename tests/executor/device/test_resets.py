@@ -94,9 +94,7 @@ library, asked = egl._library(), []
 create = library.eglCreateContext
 def create_context(display, config, shared, attributes):
     wanted = dict(zip(attributes[::2], attributes[1::2]))
-    request = [wanted[0x3098], wanted[0x30FB], wanted.get(0x31BD) == 0x31BF]
-    if request not in asked[-1:]:  # each is tried with and without control of flushing
-        asked.append(request)
+    asked.append([wanted[0x3098], wanted[0x30FB], wanted.get(0x31BD) == 0x31BF])
     return None if {refused} and asked[-1][2] else create(display, config, shared, attributes)
 library.eglCreateContext = create_context
 check_run(texelrt.InferenceSession(dense_model(), backend="compute"))

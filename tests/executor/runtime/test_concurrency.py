@@ -45,6 +45,21 @@ def test_eight_threads_of_200_runs_all_get_their_own_answers(backend, shared):
     in_threads(work)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_weights_arrive_whole_while_other_threads_read_back(backend):
+    """Both cross the same mapped memory, so the driver must keep them in order as the context changes threads."""
+    held = texelrt.InferenceSession(dense_model(), backend=backend).to_device(np.full(4, 777, np.float32))
+
+    def work(number):
+        for run in range(8 if number % 2 else 100):
+            if number % 2:
+                check_run(texelrt.InferenceSession(dense_model(), backend=backend), seed=run)
+            else:
+                assert (held.numpy() == 777).all()
+
+    in_threads(work)
+
+
 def test_exports_trace_beside_sessions_and_agree(tmp_path):
     """An export holds no device, and shares interned expressions and constants with every other trace."""
     model = parse("""(float[2, 8] x) => (float[2, 8] y) <float[8] b = {1, 2, 3, 4, 5, 6, 7, 8}> {
