@@ -111,7 +111,7 @@ class Gemm(ProductKernel):
         tiles, staged = blocking.tiles(sizes), blocking.depth > 0
         groups = self.define_accessors(shader, inputs, tiles, staged=staged, padded_b=self.half_arithmetic)
         name = "gemm_shared" if staged else "gemm_direct"
-        templates = ["arithmetic"] * staged + ["gemm_tile", name]
+        templates = ("arithmetic", "gemm_tile", "gemm_fetch", name) if staged else ("gemm_tile", name)
         source = shader.source("".join(shader.template(f"kernels/compute/{each}") for each in templates))
         return Kernel((source,), groups, name=f"{name} {blocking}")
 

@@ -3,13 +3,8 @@
 // sums, in 32 bits. Where results are too few to fill the device, SPLIT subgroups share each sum.
 layout(local_size_x = GROUP) in;
 
-#define STEPS (TAPS * QUADS)
 #define OWN_ROWS (FRAGMENT_ROWS * UNIT_ROWS)
 #define OWN_TEXELS (FRAGMENT_COLUMNS * UNIT_COLUMNS / 4)
-#define TILE_ROWS (SUBGROUP_ROWS * OWN_ROWS)
-#define TILE_TEXELS (SUBGROUP_COLUMNS * OWN_TEXELS)
-#define A_JOBS (DEPTH * TILE_ROWS)
-#define B_JOBS (DEPTH * 4 * TILE_TEXELS)
 // Rows are padded by 16 bytes, so that neighbours fall in different banks.
 #define A_PITCH (DEPTH + 2)
 #define B_PITCH (TILE_TEXELS + 2)
@@ -17,35 +12,14 @@ layout(local_size_x = GROUP) in;
 #define B_START (TILE_ROWS * A_PITCH)
 #define PART_SIZE (B_START + DEPTH * 4 * B_PITCH)
 
+#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define LEFT coopmat<OPERAND, gl_ScopeSubgroup, UNIT_ROWS, UNIT_DEPTH, gl_MatrixUseA>
 #define RIGHT coopmat<OPERAND, gl_ScopeSubgroup, UNIT_DEPTH, UNIT_COLUMNS, gl_MatrixUseB>
 #define SUMS coopmat<float, gl_ScopeSubgroup, UNIT_ROWS, UNIT_COLUMNS, gl_MatrixUseAccumulator>
 
 shared uvec2 pool[SHARED];  // a and b, four values to an entry, for each part; at the end, the sums
-vec4 next_a[A_LOADS], next_b[B_LOADS];
-int group, first_row, first_texel;
 
-int a_step(int job) { return ROWS_ADJACENT == 1 ? quotient(job, TILE_ROWS) : remainder(job, DEPTH); }
-int a_row(int job) { return ROWS_ADJACENT == 1 ? remainder(job, TILE_ROWS) : quotient(job, DEPTH); }
-int tap_of(int step) { return SINGLE_TAP == 1 ? 0 : remainder(step, TAPS); }
-int quad_of(int step) { return SINGLE_TAP == 1 ? step : quotient(step, TAPS); }
-int within_sum(int step) { return STEPS % DEPTH == 0 ? step : min(step, STEPS - 1); }
-vec4 unless_past_end(int step, vec4 value) { return mix(vec4(0.0), value, bvec4(STEPS % DEPTH == 0 || step < STEPS)); }
-
-void fetch_next(int first_step) {
-    int self = int(gl_LocalInvocationIndex);
-    UNROLL for (int i = 0; i < A_LOADS; i++) {
-        int job = min(self + i * GROUP, A_JOBS - 1), step = first_step + a_step(job), last = within_sum(step);
-        int row = min(first_row + a_row(job), ROWS - 1);
-        next_a[i] = unless_past_end(step, load_a(group, row, tap_of(last), quad_of(last)));
-    }
-    UNROLL for (int i = 0; i < B_LOADS; i++) {
-        int job = min(self + i * GROUP, B_JOBS - 1), k = quotient(job, TILE_TEXELS);
-        int step = first_step + (k >> 2), last = within_sum(step);
-        int texel = min(first_texel + remainder(job, TILE_TEXELS), TEXELS - 1);
-        next_b[i] = unless_past_end(step, load_b(group, tap_of(last), quad_of(last), k & 3, texel));
-    }
-}
+int a_row(int job) { return a_line(job); }
 
 void put(int at, vec4 value) {
 #if PARTS == 1
@@ -95,7 +69,8 @@ void main() {
     if (group >= GROUPS) return;
     int first_quad = quotient(own, SUBGROUP_ROWS * SUBGROUP_COLUMNS) * (DEPTH / SPLIT);
     int own_a = remainder(own, SUBGROUP_ROWS) * OWN_ROWS * A_PITCH + first_quad;
-    int own_b = B_START + 4 * first_quad * B_PITCH + remainder(quotient(own, SUBGROUP_ROWS), SUBGROUP_COLUMNS) * OWN_TEXELS;
+    int own_column = remainder(quotient(own, SUBGROUP_ROWS), SUBGROUP_COLUMNS);
+    int own_b = B_START + 4 * first_quad * B_PITCH + own_column * OWN_TEXELS;
     SUMS sums[FRAGMENT_ROWS * FRAGMENT_COLUMNS];
     UNROLL for (int i = 0; i < FRAGMENT_ROWS * FRAGMENT_COLUMNS; i++) {
         sums[i] = SUMS(0.0);
@@ -109,13 +84,13 @@ void main() {
             RIGHT b[FRAGMENT_COLUMNS * PARTS];
             UNROLL for (int j = 0; j < FRAGMENT_COLUMNS * PARTS; j++) {
                 int at = own_b + j % PARTS * PART_SIZE + k * UNIT_DEPTH * B_PITCH + j / PARTS * UNIT_COLUMNS / 4;
-                coopMatLoad(b[j], pool, at, B_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+                coopMatLoad(b[j], pool, at, B_PITCH, ROW_MAJOR);
             }
             UNROLL for (int i = 0; i < FRAGMENT_ROWS; i++) {
                 LEFT a[PARTS];
                 UNROLL for (int part = 0; part < PARTS; part++) {
                     int at = own_a + part * PART_SIZE + i * UNIT_ROWS * A_PITCH + k * UNIT_DEPTH / 4;
-                    coopMatLoad(a[part], pool, at, A_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+                    coopMatLoad(a[part], pool, at, A_PITCH, ROW_MAJOR);
                 }
                 // Of two parts, every product but that of the low ones.
                 UNROLL for (int term = 0; term < TERMS; term++) {
@@ -133,7 +108,7 @@ void main() {
             if (fragment == i) {
                 UNROLL for (int j = 0; j < FRAGMENT_COLUMNS; j++) {
                     int at = own * UNIT_ROWS * SUM_PITCH + j * UNIT_COLUMNS / 2;
-                    coopMatStore(sums[i * FRAGMENT_COLUMNS + j], pool, at, SUM_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+                    coopMatStore(sums[i * FRAGMENT_COLUMNS + j], pool, at, SUM_PITCH, ROW_MAJOR);
                 }
             }
         }

@@ -140,7 +140,8 @@ class MatrixGemm(ProductKernel):
         tiles, each, unit = self.tiles, self.tiles.fragments, self.tiles.unit
         operand, extension = _OPERANDS[unit.operand]
         shader.extensions += [*_EXTENSIONS, extension]
-        shader.declare(f"#define OPERAND {operand}\n")
+        shader.declare(f"#define OPERAND {operand}\n#define VALUE vec4\nint group, first_row, first_texel;\n")
+        shader.constants(TILE_ROWS=tiles.rows, TILE_TEXELS=tiles.texels)
         shader.constants(UNIT_ROWS=unit.rows, UNIT_COLUMNS=unit.columns, UNIT_DEPTH=unit.depth, SPLIT=each.split)
         shader.constants(
             FRAGMENT_ROWS=each.rows, FRAGMENT_COLUMNS=each.columns, PARTS=tiles.parts, TERMS=2 * tiles.parts - 1
@@ -150,5 +151,5 @@ class MatrixGemm(ProductKernel):
         )
         shader.constants(DEPTH=tiles.depth, A_LOADS=tiles.loads[0], B_LOADS=tiles.loads[1], SHARED=tiles.pool_size)
         groups = self.define_accessors(shader, inputs, tiles.grid(self.product.sizes), staged=True)
-        source = shader.source(shader.template("kernels/compute/gemm_matrix"))
+        source = shader.source("".join(shader.template(f"kernels/compute/gemm_{each}") for each in ("fetch", "matrix")))
         return Kernel((source,), groups, name=f"gemm_matrix {each}")

@@ -1,5 +1,5 @@
 // For one row or a few, where the time is that of reading the weights. A work group takes LANES texels of columns
-// through the whole sum, which SPLIT invocations share, so a warp reads whole cache lines and none reads a weight twice.
+// through the whole sum, which SPLIT invocations share, so a warp reads whole cache lines, and each weight once.
 layout(local_size_x = GROUP) in;
 
 #define FOLDED (SPLIT < 8 ? SPLIT : 8)
