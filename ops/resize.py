@@ -95,7 +95,9 @@ def _interpolated(x: Tensor, stretch: Stretch, places: Places, kind: _Filter) ->
 
     def element(*at: Expr) -> Expr:
         def term(tap: Expr) -> Expr:
-            return x[views.replace(at, axis, clamp(source(at[axis], tap), 0, size - 1))] * weights[at[axis], tap]
+            # A driver that could see a weight of 0 would drop the NaN that it makes of an infinity in other plans.
+            share = weights[at[axis], tap] if weights.constant else call("sealed", weights[at[axis], tap])
+            return x[views.replace(at, axis, clamp(source(at[axis], tap), 0, size - 1))] * share
 
         return total([2 * reach], term)
 
