@@ -41,7 +41,7 @@ def synthetic(count, seed=0, noise=0.0, halves=(False, True)):
 
 
 def test_the_fit_finds_the_constants_behind_exact_timings():
-    fitted = fit(synthetic(100), FITTED)
+    fitted = fit(synthetic(300), FITTED)
     clock = fitted.shared.multiply_add / KNOWN.shared.multiply_add  # timings cannot tell it
     assert fitted.half_rate == pytest.approx(KNOWN.half_rate, rel=0.02)
     for family in FAMILIES:
