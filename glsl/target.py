@@ -48,6 +48,11 @@ class Target:
     traits: tuple[Trait, ...] = ()  # for Vulkan's shaders; OpenGL's find out for themselves
     matrix_units: tuple[MatrixUnit, ...] = ()  # cooperative matrices, which come with FIXED_SUBGROUPS
 
+    @classmethod
+    def longest_work_on(cls, processors: int) -> int:
+        """Any two processors that a driver counts outrun the modest GPU of the default, and submissions stall them."""
+        return cls.longest_work * max(1, processors // 2)
+
     @property
     def name(self) -> str:
         """Of the backend, as a session gives it."""

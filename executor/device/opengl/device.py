@@ -119,9 +119,6 @@ class OpenGLDevice(LockedDevice):
 
     def _target(self, backend: Backend) -> Target:
         limits, extensions, gl = self.context.info, self.context.extensions, self.gl
-        counted = gl.integer(enums.SM_COUNT_NV) if "GL_NV_shader_thread_group" in extensions else 0
-        # Any two of NVIDIA's processors outrun the modest GPU that the default is for, and each submission stalls them.
-        longest_work = Target.longest_work * max(1, counted // 2)
         if backend == "fragment":
             return Target(
                 backend,
@@ -132,6 +129,7 @@ class OpenGLDevice(LockedDevice):
                 mipmaps=True,
                 software=self.info.software,
             )
+        counted = gl.integer(enums.SM_COUNT_NV) if "GL_NV_shader_thread_group" in extensions else 0
         shuffles = (
             "GL_KHR_shader_subgroup" in extensions
             and gl.integer(enums.SUBGROUP_FEATURES) & 0x10
@@ -149,5 +147,5 @@ class OpenGLDevice(LockedDevice):
             half_arithmetic="GL_NV_gpu_shader5" in extensions,
             processors=counted or (2 if self.info.software else 16),
             software=self.info.software,
-            longest_work=longest_work,
+            longest_work=Target.longest_work_on(counted),
         )

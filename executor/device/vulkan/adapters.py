@@ -22,7 +22,6 @@ _NVIDIA_DRIVER = 4
 _VENDORS = {0x1002: "AMD", 0x106B: "Apple", 0x10DE: "NVIDIA", 0x8086: "Intel", 0x10005: "Mesa"}
 _FLOAT32, _SUBGROUP_SCOPE = 1, 3
 _OPERANDS: dict[int, Literal["f16", "bf16"]] = {0: "f16", 1000141000: "bf16"}
-_PROCESSORS_OF_A_MODEST_GPU = 2  # which the default of `longest_work` is for
 
 _SIZE_CONTROL, _MATRICES, _BFLOAT16 = (
     "VK_EXT_subgroup_size_control",
@@ -203,7 +202,7 @@ class Adapter:
             half_arithmetic="shaderFloat16" in self.features,
             processors=processors or (2 if self.is_software else 16),
             software=self.is_software,
-            longest_work=Target.longest_work * max(1, processors // _PROCESSORS_OF_A_MODEST_GPU),
+            longest_work=Target.longest_work_on(processors),
             dialect="vulkan",
             traits=tuple(traits),
             matrix_units=self._matrix_units(),

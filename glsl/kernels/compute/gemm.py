@@ -6,37 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader, ShaderKernel
+from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.algebra import select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.views import replace
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
-from texelrt.glsl.kernels.product import Product
+from texelrt.glsl.kernels.product_kernel import ProductKernel
 
 
 @dataclass(frozen=True)
-class ProductKernel(ShaderKernel):
-    product: Product
+class GemmKernel(ProductKernel):
     constant_b: bool
-
-    @property
-    def problem(self) -> str:
-        return self.product.problem
 
     @property
     def half_storage(self) -> bool:
         """Products of two activations, such as attention's scores, take masks far beyond the range of 16 bits."""
         return self.constant_b
-
-    @property
-    def output_axis(self) -> int:
-        return self.product.axes[2]
-
-    @property
-    def flops(self) -> int:
-        return self.product.sizes.flops
 
     def define_accessors(
         self, shader: Shader, inputs: Sequence[Tensor], tiles: tuple[int, int], *, staged: bool, padded_b: bool = False
@@ -80,7 +67,7 @@ class ProductKernel(ShaderKernel):
 
 
 @dataclass(frozen=True)
-class Gemm(ProductKernel):
+class Gemm(GemmKernel):
     blocking: Blocking
     half_arithmetic: bool = False  # then b is as `staged` gives it
 

@@ -16,7 +16,7 @@ from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor
-from texelrt.glsl.kernels.compute.gemm import ProductKernel
+from texelrt.glsl.kernels.compute.gemm import GemmKernel
 from texelrt.glsl.kernels.compute.gemm_blocking import KernelWork
 from texelrt.glsl.kernels.product import Product, Sizes
 from texelrt.glsl.target import MatrixUnit, Target
@@ -125,7 +125,7 @@ def candidates(product: Product, target: Target, half: bool) -> list[Fragments]:
 
 
 @dataclass(frozen=True)
-class MatrixGemm(ProductKernel):
+class MatrixGemm(GemmKernel):
     tiles: Tiles
 
     @property

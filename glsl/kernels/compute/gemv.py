@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader, ShaderKernel
+from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.algebra import minimum, select
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, variable
@@ -21,6 +21,7 @@ from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import replace
 from texelrt.glsl.kernels.compute import bit_fields, prologue
 from texelrt.glsl.kernels.product import MatrixProduct, Product
+from texelrt.glsl.kernels.product_kernel import ProductKernel
 from texelrt.glsl.target import Target
 
 _MOST_ROWS = 4
@@ -72,26 +73,14 @@ def multiply(product: MatrixProduct, a: Tensor, b: Tensor, streaming: Streaming)
 
 
 @dataclass(frozen=True)
-class Gemv(ShaderKernel):
+class Gemv(ProductKernel):
     product: MatrixProduct
     streaming: Streaming
     staged: bool  # each work group computes the rows of `a` into shared memory first
 
     @property
-    def problem(self) -> str:
-        return self.product.problem
-
-    @property
     def input_axes(self) -> tuple[int | None, ...]:
         return None if self.staged else self.product.axes[0], self.product.axes[1]
-
-    @property
-    def output_axis(self) -> int:
-        return self.product.axes[2]
-
-    @property
-    def flops(self) -> int:
-        return self.product.sizes.flops
 
     @property
     def rows_each(self) -> int:

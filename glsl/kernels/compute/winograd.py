@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader, ShaderKernel
+from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import inside, select
@@ -26,6 +26,7 @@ from texelrt.glsl.ir.tensor import Tensor, compute, constant, kernel_result
 from texelrt.glsl.kernels.compute.arithmetic import staged
 from texelrt.glsl.kernels.compute.gemm_blocking import KernelWork, registers_for
 from texelrt.glsl.kernels.product import ConvProduct
+from texelrt.glsl.kernels.product_kernel import ProductKernel
 
 # The points besides 0 and ∞, each with both signs. F(4, 3)'s halve the rounding error of the usual 1 and 2.
 _POINTS = {4: (0.625, 1.5), 6: (1.0, 2.0, 0.5)}
@@ -140,15 +141,11 @@ def applies(product: ConvProduct) -> bool:
 
 
 @dataclass(frozen=True)
-class Winograd(ShaderKernel):
+class Winograd(ProductKernel):
     """The weights are [point, tap along the row, input channel, output channel]."""
 
     product: ConvProduct
     strips: Strips
-
-    @property
-    def problem(self) -> str:
-        return self.product.problem
 
     @property
     def input_axes(self) -> tuple[int | None, ...]:
@@ -157,10 +154,6 @@ class Winograd(ShaderKernel):
     @property
     def output_axis(self) -> int:
         return 1
-
-    @property
-    def flops(self) -> int:
-        return self.product.sizes.flops
 
     def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
         (x, weights), product, strips = inputs, self.product, self.strips

@@ -23,6 +23,7 @@ from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, axes_of
 from texelrt.glsl.ir.views import move_axis
 from texelrt.glsl.kernels.product import ConvProduct, Product
+from texelrt.glsl.kernels.product_kernel import ProductKernel
 
 
 class PassLoad(NamedTuple):
@@ -62,13 +63,8 @@ class FragmentKernel(ShaderKernel):
 
 
 @dataclass(frozen=True)
-class ProductKernel(ShaderKernel):
-    product: Product
+class FragmentProduct(ProductKernel):
     half: bool  # never for two activations: attention's scores take masks far beyond the range of 16 bits
-
-    @property
-    def problem(self) -> str:
-        return self.product.problem
 
     @property
     def half_storage(self) -> bool:
@@ -77,10 +73,6 @@ class ProductKernel(ShaderKernel):
     @property
     def input_axes(self) -> tuple[int | None, ...]:
         return self.product.axes[0], _column_axis(self.product)
-
-    @property
-    def flops(self) -> int:
-        return self.product.sizes.flops
 
     def term(self, inputs: Sequence[Tensor], group: Expr, row: Expr, column: Expr, tap: Expr, k: Expr) -> Expr:
         product = self.product

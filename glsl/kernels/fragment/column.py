@@ -21,9 +21,9 @@ from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
 from texelrt.glsl.kernels.fragment.base import (
     FragmentKernel,
+    FragmentProduct,
     Method,
     PassLoad,
-    ProductKernel,
     partial_sum,
     result_texels,
 )
@@ -78,7 +78,7 @@ class Column(Method):
 
 
 @dataclass(frozen=True)
-class ColumnProduct(ProductKernel, FragmentKernel):
+class ColumnProduct(FragmentProduct, FragmentKernel):
     product: ConvProduct
     column: Column
 

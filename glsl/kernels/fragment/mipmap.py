@@ -17,7 +17,7 @@ from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
-from texelrt.glsl.kernels.fragment.base import Method, PassLoad, ProductKernel, partial_sum, result_texels
+from texelrt.glsl.kernels.fragment.base import FragmentProduct, Method, PassLoad, partial_sum, result_texels
 from texelrt.glsl.kernels.product import MatrixProduct, Product
 from texelrt.glsl.target import Target
 
@@ -66,7 +66,7 @@ def candidates(product: Product, target: Target) -> list[Mipmap]:
 
 
 @dataclass(frozen=True)
-class MipmapProduct(ProductKernel):
+class MipmapProduct(FragmentProduct):
     mipmap: Mipmap
 
     @property

@@ -15,9 +15,9 @@ from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
 from texelrt.glsl.kernels.fragment.base import (
     FragmentKernel,
+    FragmentProduct,
     Method,
     PassLoad,
-    ProductKernel,
     partial_sum,
     result_texels,
 )
@@ -66,7 +66,7 @@ class Tile(Method):
 
 
 @dataclass(frozen=True)
-class TileProduct(ProductKernel, FragmentKernel):
+class TileProduct(FragmentProduct, FragmentKernel):
     """Where it needs merging, the result is [target, *grid, lane]."""
 
     tile: Tile

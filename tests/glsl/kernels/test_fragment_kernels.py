@@ -97,9 +97,12 @@ def test_a_method_serves_changing_sizes_with_the_same_programs(method):
     for dimension, name in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], ("height", "width")):
         dimension.dim_param = name
     with forced(model, method) as session:
+        compiled = []
         for size in [(9, 9), (13, 11), (14, 23), (21, 18)]:
             feeds = {"x": normal(1, 6, *size)}
             assert_same(session.run(None, feeds), reference(model, feeds))
+            compiled.append(session.stats().programs_compiled)
+        assert compiled[1] == compiled[-1]
         assert session.stats().plans_built == 2  # a literal one, and one for all the other sizes
 
 
