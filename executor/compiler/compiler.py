@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from texelrt.compiler.caches import Caches
+from texelrt.compiler.collector import without_collecting
 from texelrt.compiler.openings import Openings
 from texelrt.compiler.plan import Branches, Segment
 from texelrt.compiler.planner import Planner
@@ -54,16 +54,17 @@ class Compiler:
         and a model that needs a run-time value on the host raises `NeedsRunError`. The outputs in `kept` will
         stay on the device. `all_on_device` stores even those that the host has anyway.
         """
-        # Planning makes many objects and few cycles, and a full collection in the middle can double its time.
-        collects, recorder = gc.isenabled(), self._recorder(runner)
-        try:
-            gc.disable()
+        recorder = self._recorder(runner)
+
+        def plan() -> Compiled:
             values = self._trace(recorder, Branches() if plans is None else plans, feeds, outputs, kept)
             with recorder.active():
                 return Compiled(recorder.finish(values, [name in kept for name in outputs], all_on_device), values)
+
+        try:
+            # Planning makes many objects and few cycles, and a full collection in the middle can double its time.
+            return without_collecting(plan)
         finally:
-            if collects:
-                gc.enable()
             recorder.sizes.close()
 
     def trace(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:

@@ -1,11 +1,12 @@
 """Threads, garbage collection, Ctrl-C and forks."""
 
 import gc
+import os
 import platform
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -264,6 +265,36 @@ def test_ctrl_c_while_planning_compiling_and_growing(backend, samples):
                 assert gc.isenabled()
                 check_run(session, rows=3, seed=2)
                 check_run(session, rows=40, seed=3)
+
+
+def test_a_trace_that_ends_as_another_starts_leaves_the_collector_on(monkeypatch):
+    first, second = (texelrt.InferenceSession(dense_model()) for _ in range(2))
+    with ExitStack() as holding:
+        run = holding.enter_context(held_in_trace(first, monkeypatch))
+
+        def end_first_once_asked(_, event, function):
+            if event == "c_return" and function is gc.isenabled:
+                holding.close()
+
+        sys.setprofile(end_first_once_asked)
+        try:
+            check_run(second)
+        finally:
+            sys.setprofile(None)
+        assert run.done()
+    collects = gc.isenabled()
+    gc.enable()
+    assert collects
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_child_forked_during_a_trace_collects(monkeypatch):
+    with held_in_trace(texelrt.InferenceSession(dense_model()), monkeypatch):
+        assert not gc.isenabled()
+        if (child := os.fork()) == 0:
+            os._exit(0 if gc.isenabled() else 1)
+        assert os.waitpid(child, 0)[1] == 0
 
 
 @ignoring_lost_interrupts
