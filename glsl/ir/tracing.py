@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from texelrt.glsl.errors import InputError, LimitError, TexelError, UnsupportedError
 from texelrt.glsl.ir.kinds import Array
-from texelrt.glsl.ir.sizes import (
-    FreeSizes,
-)
+from texelrt.glsl.ir.sizes import FreeSizes, hint
 from texelrt.glsl.target import Target
 
 if TYPE_CHECKING:
@@ -20,6 +18,8 @@ if TYPE_CHECKING:
 
 Choice = TypeVar("Choice")
 HostFunction = Callable[..., Sequence[Array]]
+
+_MOST_SIZES = 2**20  # in one input; operators walk them in Python
 
 
 class Message(NamedTuple):
@@ -90,6 +90,8 @@ class Trace:
 
         One that comes from run-time data is a literal until it is seen to change, or `free` says that it will.
         """
+        if tensor.size > _MOST_SIZES:
+            raise LimitError(f"it is given {hint(tensor.size):,} sizes or axes, and the limit is {_MOST_SIZES:,}")
         return tuple(map(int, self.read(tensor).reshape(-1).tolist()))
 
     def run_on_host(

@@ -51,6 +51,8 @@ def growing(body, sizes, outputs="float[] y"):
             "_bytes",
         ),
         (growing("c = ConstantOfShape(s) e = EyeLike(c) y = MatMul(e, e)", [500, 500]), {"host_bytes": 10**7}, "steps"),
+        (growing("axes = Expand(z, s) y = ReduceSum(x, axes)", [10**7]), {}, "10,000,000 sizes or axes"),
+        (growing("parts = Expand(z, s) y = SplitToSequence(x, parts)", [10**7]), {}, "10,000,000 sizes or axes"),
         (growing("a = Neg(x) b = Exp(a) y = Neg(b)", [1]), {"nodes": 2}, "nodes"),
     ],
 )
