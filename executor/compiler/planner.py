@@ -44,7 +44,7 @@ from texelrt.glsl.ir.tracing import Check, current
 from texelrt.glsl.target import Target
 
 # Up to these sizes, starting a copy through the staging buffer takes longer than the transfer itself.
-_INLINE_FEED_BYTES, _MAPPED_OUTPUT_BYTES = 2**15, 2**18
+_INLINE_FEED_BYTES, _MAPPED_OUTPUT_BYTES = {"opengl": 2**15, "vulkan": 2**26}, 2**18
 _CLASS_FACTOR = 16  # how much more or less work a segment's kernels may get than they were chosen for
 _LITTLE_WORK = 2**14  # texels; up to here, the time is that of starting passes
 
@@ -178,10 +178,11 @@ class Planner:
         first_use.update({each.writes: step for step, each in enumerate(passes) if each.writes not in resident})
         leaving = leaving - {source for each in passes for source in each.reads}
         requests = []
+        inline_bytes = _INLINE_FEED_BYTES[self.target.dialect]
         for tensor, first in first_use.items():
             for piece in range(len(layouts[tensor].pieces)):
                 format, size = block_of(layouts[tensor], piece, self.target.backend)
-                if format == "bytes" and first < 0 and hint(size[0]) <= _INLINE_FEED_BYTES and not tensor.on_device:
+                if format == "bytes" and first < 0 and hint(size[0]) <= inline_bytes and not tensor.on_device:
                     format = "upload"
                 elif format == "bytes" and first >= 0 and hint(size[0]) <= _MAPPED_OUTPUT_BYTES and tensor in leaving:
                     format = "download"

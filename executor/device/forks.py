@@ -11,6 +11,7 @@ from texelrt.glsl.errors import DeviceError
 FORKED = 'a graphics driver does not survive a fork; start worker processes with the "spawn" method'
 
 generation = 0  # the forks that led to this process; in a sandbox, `getpid` on each run would take microseconds
+children = 0  # the forks that it has made
 _process: int | None = None
 
 
@@ -19,8 +20,13 @@ def _count_fork() -> None:
     generation += 1
 
 
+def _count_child() -> None:
+    global children
+    children += 1
+
+
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_count_fork)
+    os.register_at_fork(after_in_child=_count_fork, after_in_parent=_count_child)
 
 
 def claim_drivers() -> bool:

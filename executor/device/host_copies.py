@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from math import isqrt
 
 import numpy as np
 
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.sizes import ceil_div
 
-_CHUNK_BYTES = 2**21  # below two of these, waking threads costs more than they save
+_WAKING_BYTES = 2**19  # about what a thread copies in the time that it takes to wake another
 _THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -27,9 +28,17 @@ def _threads() -> ThreadPoolExecutor:
 
 def chunks_of(size: int) -> list[slice]:
     """One for each thread that is to copy."""
-    count = min(_THREADS, size // _CHUNK_BYTES) if _THREADS > 2 else 1
+    count = min(_THREADS, isqrt(size // _WAKING_BYTES)) if _THREADS > 2 else 1
     step = ceil_div(size // max(1, count), 256) * 256
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def copy_bytes(target: Array, source: Array) -> None:
+    """To the start of `target`."""
+    if source.size < 4 * _WAKING_BYTES:
+        target[: source.size] = source
+    else:
+        copy_chunks(target, source, chunks_of(source.size))
 
 
 def copy_chunks(target: Array, source: Array, chunks: Iterable[slice]) -> None:

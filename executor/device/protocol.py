@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, TypeVarTuple
 
+import numpy as np
+
 from texelrt.compiler.feed_shapes import Placement
 from texelrt.compiler.plan import Extent, Program, Step, block_bytes
 from texelrt.glsl.codegen.layout import Layout
@@ -189,6 +191,10 @@ class Device(ABC):
     @abstractmethod
     def check(self, doing: str) -> None:
         """Raise `DeviceError` if anything has failed since the last check."""
+
+    def result_array(self, count: int, dtype: DType) -> Array:
+        """A new array, of the kind that a block is quickest to read into."""
+        return np.empty(count, dtype)
 
     def textures(self) -> Textures | None:
         """A new `Textures`, on a device that applications share their textures with. It need not be entered."""

@@ -48,7 +48,7 @@ def packed_weights(weights: Sequence[Weight], host_bytes: int) -> Generator[Arra
 def read_array(device: Device, flat: Flat, dtype: DType) -> Array:
     """The tensor that `flat` holds. The device is entered."""
     layout = flat.layout
-    texels = np.empty(layout.texels * 4, NUMPY_TYPES[layout.format])
+    texels = device.result_array(layout.texels * 4, NUMPY_TYPES[layout.format])
     flat.read(texels)
     device.check("running the model")
     values = np.ndarray(layout.shape, texels.dtype, texels)

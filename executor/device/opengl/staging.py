@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from texelrt.device.host_copies import chunks_of, copy_chunks
+from texelrt.device.host_copies import chunks_of, copy_bytes, copy_chunks
 from texelrt.device.opengl import enums
 from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.ir.kinds import Array
@@ -86,7 +86,7 @@ class Staging:
         for start in range(0, data.size, _MOST_BYTES):
             part = data[start : start + _MOST_BYTES]
             at = self._reserve(device, part.size)
-            copy_chunks(self._memory[at : at + part.size], part, chunks_of(part.size))
+            copy_bytes(self._memory[at:], part)
             self._transfer(device, (self._name, buffer), at, start, part.size)
 
     def download(self, device: OpenGLDevice, buffer: int, into: Array) -> None:

@@ -13,10 +13,11 @@ from texelrt.glsl.errors import DeviceError
 from texelrt.glsl.target import MatrixUnit, Target, Trait
 
 COMPUTE_STAGE = 0x20
+LENT_ALIGNMENT = 2**16  # of host memory that is lent to a device
 _LEAST_VERSION, _NEWEST_VERSION = 1 << 22 | 2 << 12, 1 << 22 | 3 << 12
 _INVOCATIONS = 1024  # in a work group: what OpenGL promises, and so what kernels assume
 _MOST_BUFFERS = 16
-_COMPUTE_QUEUE, _BASIC_AND_SHUFFLE = 0x2, 0x11
+_GRAPHICS_QUEUE, _COMPUTE_QUEUE, _BASIC_AND_SHUFFLE = 0x1, 0x2, 0x11
 _DISCRETE_GPU, _CPU = 2, 4
 _NVIDIA_DRIVER = 4
 _VENDORS = {0x1002: "AMD", 0x106B: "Apple", 0x10DE: "NVIDIA", 0x8086: "Intel", 0x10005: "Mesa"}
@@ -28,6 +29,7 @@ _SIZE_CONTROL, _MATRICES, _BFLOAT16 = (
     "VK_KHR_cooperative_matrix",
     "VK_KHR_shader_bfloat16",
 )
+_HOST_MEMORY = "VK_EXT_external_memory_host"
 # The features that are enabled where they are offered, by the extension that brings them.
 _FEATURES = (
     (None, structs.PhysicalDeviceFeatures2, "shaderInt16"),
@@ -82,7 +84,9 @@ class Adapter:
         computing = [at for at, family in enumerate(families) if family.queueFlags & _COMPUTE_QUEUE]
         if not computing or not self._has_enough():
             raise DeviceError(f"{self.name} offers less to compute shaders than OpenGL 4.3 does")
-        self.queue_family, self.timestamp_bits = computing[0], families[computing[0]].timestampValidBits
+        # On a queue that cannot draw, NVIDIA gives a processor's work groups twice the shared memory.
+        self.queue_family = min(computing, key=lambda at: families[at].queueFlags & _GRAPHICS_QUEUE)
+        self.timestamp_bits = families[self.queue_family].timestampValidBits
         listed = vk.listed("EnumerateDeviceExtensionProperties", structs.ExtensionProperties, handle, None)
         self._extensions = {each.extensionName.decode() for each in listed}
         self.features = self._offered_features()
@@ -97,6 +101,8 @@ class Adapter:
         self.memory = structs.PhysicalDeviceMemoryProperties()
         vk.GetPhysicalDeviceMemoryProperties(handle, self.memory)
         self.largest_allocation: int = self._core.maxMemoryAllocationSize
+        host = self._properties(structs.PhysicalDeviceExternalMemoryHostPropertiesEXT, _HOST_MEMORY)
+        self.borrows_memory = 0 < host.minImportedHostPointerAlignment <= LENT_ALIGNMENT
         self.subgroup_size: int = self._core.subgroupSize
         self.has_fixed_subgroups, self.must_require_size = self._subgroup_control()
         self.target = self._target(driver.driverID == _NVIDIA_DRIVER)
@@ -106,6 +112,7 @@ class Adapter:
         wanted = [each for each in _FEATURES if each[0] is None or not self.features.isdisjoint(each[2].split())]
         enabled = [kind(**dict.fromkeys(self.features.intersection(names.split()), 1)) for _, kind, names in wanted]
         extensions = [extension.encode() for extension, _, _ in wanted if extension]
+        extensions += [_HOST_MEMORY.encode()] * self.borrows_memory
         queue = structs.DeviceQueueCreateInfo(
             queueFamilyIndex=self.queue_family, queueCount=1, pQueuePriorities=array_of(c_float, [1.0])
         )
@@ -140,7 +147,7 @@ class Adapter:
         offered = {name for features, names in known for name in names.split() if getattr(features, name)}
         if "vulkanMemoryModel" not in offered:
             offered.discard("cooperativeMatrix")
-        if not offered >= {"cooperativeMatrix", "shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}:
+        if not offered >= {"cooperativeMatrix", "shaderInt16", "shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}:
             offered -= {"shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}
         return frozenset(offered)
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 import numpy as np
 
 from texelrt.compiler.plan import Extent
-from texelrt.device.host_copies import as_bytes
+from texelrt.device.host_copies import as_bytes, copy_bytes
 from texelrt.device.protocol import Block, Flat, OutOfMemoryError
 from texelrt.device.vulkan.adapters import Adapter
 from texelrt.device.vulkan.functions import Functions
 from texelrt.device.vulkan.memory import ON_DEVICE, ON_HOST, WINDOW, Heap, Span
 from texelrt.device.vulkan.queue import Copy, Queue
+from texelrt.device.vulkan.results import Results
 from texelrt.device.vulkan.staging import Staging, bytes_of
 from texelrt.glsl.ir.kinds import Array
 
@@ -22,7 +23,7 @@ class Buffer(Block):
 
     def __init__(self, blocks: Blocks, span: Span, size: Extent) -> None:
         super().__init__("bytes", size)
-        self.span, self._queue, self._staging = span, blocks.queue, blocks.staging
+        self.span, self._queue, self._staging, self._results = span, blocks.queue, blocks.staging, blocks.results
         self._is_released = False
         self.descriptor = span.chunk.buffer, span.offset, min(span.size, blocks.longest_range)
 
@@ -30,7 +31,12 @@ class Buffer(Block):
         self._staging.upload(as_bytes(values), self.span)
 
     def read(self, into: Array, region: Extent) -> None:
-        self._staging.download(self.span, as_bytes(into))
+        lent = self._results.span_of(into)
+        if lent is None:
+            self._staging.download(self.span, as_bytes(into))
+        else:
+            self._queue.copy(Copy(self.span, 0, lent, 0, into.nbytes))
+            self._queue.wait(self._queue.latest)
 
     def release(self) -> None:
         if not self._is_released:  # a span that was freed twice would be given to two blocks
@@ -39,7 +45,7 @@ class Buffer(Block):
 
 
 class WritableBuffer(Buffer):
-    """For small feeds. The host writes it directly, unless the GPU may still be reading it."""
+    """For feeds. The host writes it directly, unless the GPU may still be reading it."""
 
     def __init__(self, blocks: Blocks, span: Span, size: Extent) -> None:
         super().__init__(blocks, span, size)
@@ -47,7 +53,7 @@ class WritableBuffer(Buffer):
 
     def write(self, values: Array, region: Extent) -> None:
         if self._queue.is_done(self._queue.latest):
-            self._memory[: values.nbytes] = as_bytes(values)
+            copy_bytes(self._memory, as_bytes(values))
         else:
             super().write(values, region)
 
@@ -76,6 +82,7 @@ class Blocks:
         self.heaps = [Heap(adapter, vk, kind) for kind in (ON_DEVICE, ON_HOST, WINDOW)]
         self._on_device, self._on_host, self._window = self.heaps
         self.staging = Staging(queue, lambda size: self._span(self._on_host, size))
+        self.results = Results(self._on_host, queue, adapter.borrows_memory)
 
     def allocate(self, format: str, size: Extent) -> Buffer:
         if format == "download":

@@ -15,6 +15,7 @@ from texelrt.device.vulkan.commands import Recording
 from texelrt.device.vulkan.pipelines import Pipeline, Pipelines
 from texelrt.device.vulkan.queue import Queue
 from texelrt.glsl.errors import DeviceError
+from texelrt.glsl.ir.kinds import Array, DType
 
 
 class VulkanDevice(LockedDevice):
@@ -41,6 +42,9 @@ class VulkanDevice(LockedDevice):
     def copy(self, source: Flat, target: Flat, at: int = 0) -> None:
         self.blocks.copy(source, target, at)
 
+    def result_array(self, count: int, dtype: DType) -> Array:
+        return self.blocks.results.new_array(count, dtype)
+
     def wait(self) -> None:
         self.queue.wait(self.queue.latest)
 
@@ -64,4 +68,5 @@ class VulkanDevice(LockedDevice):
     def _collect(self) -> None:
         """Memory that is in flight goes back to the driver now, and not at some later call."""
         self._release_garbage()
+        self.blocks.results.release()
         self.wait()

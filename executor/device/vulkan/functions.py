@@ -80,6 +80,7 @@ _SIGNATURES = {
     "GetBufferMemoryRequirements": "pqs",
     "GetDeviceQueue": "puup",
     "GetFenceStatus": "pq>",
+    "GetMemoryHostPointerPropertiesEXT": "pups>",
     "GetPhysicalDeviceCooperativeMatrixPropertiesKHR": "ppp>",
     "GetPhysicalDeviceFeatures2": "ps",
     "GetPhysicalDeviceMemoryProperties": "ps",

@@ -18,6 +18,7 @@ from texelrt.glsl.ir.sizes import ceil_div
 ALIGNMENT = 256  # the most that a device may ask of a buffer's offset
 _DEVICE_LOCAL, _MAPPABLE, _CACHED = 0x1, 0x2 | 0x4, 0x8  # mappable is host visible and coherent
 _USAGE = 0x1 | 0x2 | 0x10 | 0x20 | 0x100  # copies from and to it, uniforms, storage, indirect arguments
+_HOST_ALLOCATION = 0x80  # a kind of external memory
 _SMALLEST_CHUNK = 2**22
 
 
@@ -117,6 +118,10 @@ class Heap:
         self.chunks.append(chunk)
         return Span(self, chunk, 0, size)
 
+    def borrow(self, address: int, size: int) -> Span:
+        """The caller's own memory. It is no part of the heap, and its chunk is the caller's to destroy."""
+        return Span(self, self._allocate(size, address), 0, size)
+
     def give_back(self, span: Span) -> None:
         """One small chunk stays when it is empty, for the next session."""
         span.chunk.give_back(span.offset, span.offset + span.size)
@@ -129,32 +134,39 @@ class Heap:
 
     def _drop(self, chunk: Chunk) -> None:
         self.chunks.remove(chunk)
-        self._destroy(chunk)
+        self.destroy(chunk)
 
-    def _allocate(self, size: int) -> Chunk:
+    def _allocate(self, size: int, borrowed: int = 0) -> Chunk:
         vk, chunk, needs = self._vk, Chunk(size), structs.MemoryRequirements()
         refusal = OutOfMemoryError(f"{vk.subject} cannot allocate {size} bytes at once: it is out of memory")
         if size > self._adapter.largest_allocation:
             raise refusal
         try:
-            chunk.buffer = vk.create("CreateBuffer", structs.BufferCreateInfo(size=size, usage=_USAGE))
+            buffer, description = structs.BufferCreateInfo(size=size, usage=_USAGE), structs.MemoryAllocateInfo()
+            allowed = structs.MemoryHostPointerPropertiesEXT(memoryTypeBits=2**32 - 1)
+            if borrowed:
+                vk.call("GetMemoryHostPointerPropertiesEXT", vk.handle, _HOST_ALLOCATION, borrowed, allowed)
+                buffer.set(pNext=structs.ExternalMemoryBufferCreateInfo(handleTypes=_HOST_ALLOCATION))
+                source = structs.ImportMemoryHostPointerInfoEXT(handleType=_HOST_ALLOCATION, pHostPointer=borrowed)
+                description.set(pNext=source)
+            chunk.buffer = vk.create("CreateBuffer", buffer)
             vk.GetBufferMemoryRequirements(vk.handle, chunk.buffer, needs)
-            memory = self._adapter.memory
-            index = next((each for each in self._types if needs.memoryTypeBits >> each & 1), None)
+            memory, types = self._adapter.memory, needs.memoryTypeBits & allowed.memoryTypeBits
+            index = next((each for each in self._types if types >> each & 1), None)
             if index is None or needs.size > memory.memoryHeaps[memory.memoryTypes[index].heapIndex].size:
                 raise refusal
-            description = structs.MemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
+            description.set(allocationSize=size if borrowed else needs.size, memoryTypeIndex=index)
             chunk.memory = vk.create("AllocateMemory", description)
             vk.call("BindBufferMemory", vk.handle, chunk.buffer, chunk.memory, 0)
-            if self._kind.needed & _MAPPABLE:
+            if self._kind.needed & _MAPPABLE and not borrowed:
                 address = c_void_p()
                 vk.call("MapMemory", vk.handle, chunk.memory, 0, size, 0, byref(address))
                 chunk.mapped = memoryview((c_char * size).from_address(address.value or 0)).cast("B")
         except BaseException:
-            self._destroy(chunk)
+            self.destroy(chunk)
             raise
         return chunk
 
-    def _destroy(self, chunk: Chunk) -> None:
+    def destroy(self, chunk: Chunk) -> None:
         self._vk.DestroyBuffer(self._vk.handle, chunk.buffer, None)
         self._vk.FreeMemory(self._vk.handle, chunk.memory, None)

@@ -7,7 +7,7 @@ from mmap import PAGESIZE
 
 import numpy as np
 
-from texelrt.device.host_copies import chunks_of, copy_chunks
+from texelrt.device.host_copies import chunks_of, copy_bytes, copy_chunks
 from texelrt.device.vulkan.memory import ALIGNMENT, Span
 from texelrt.device.vulkan.queue import Copy, Queue
 from texelrt.glsl.ir.kinds import Array
@@ -36,7 +36,7 @@ class Staging:
         for start in range(0, data.size, _ROUND_BYTES):
             part = data[start : start + _ROUND_BYTES]
             span, memory = self._reserve(part.size, data.size)
-            copy_chunks(memory, part, chunks_of(part.size))
+            copy_bytes(memory, part)
             self._copy(Copy(span, 0, target, start, part.size))
             if start + part.size < data.size:
                 self._queue.submit()

@@ -128,6 +128,10 @@ PhysicalDeviceMemoryProperties = _struct(
 )
 MemoryRequirements = _struct(None, "u64 size alignment; u32 memoryTypeBits")
 MemoryAllocateInfo = _struct(5, "u64 allocationSize; u32 memoryTypeIndex")
+ImportMemoryHostPointerInfoEXT = _struct(1000178000, "u32 handleType; pointer pHostPointer")
+MemoryHostPointerPropertiesEXT = _struct(1000178001, "u32 memoryTypeBits")
+PhysicalDeviceExternalMemoryHostPropertiesEXT = _struct(1000178002, "u64 minImportedHostPointerAlignment")
+ExternalMemoryBufferCreateInfo = _struct(1000072000, "u32 handleTypes")
 BufferCreateInfo = _struct(
     12, "u32 flags; u64 size; u32 usage sharingMode queueFamilyIndexCount; pointer pQueueFamilyIndices"
 )

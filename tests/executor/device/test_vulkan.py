@@ -162,9 +162,13 @@ def test_a_pass_repeats_as_often_as_each_run_asks():
 
 
 @pytest.mark.parametrize("size", [1, 8193, 65537, 300_001])
-def test_every_element_crosses_in_rounds_and_chunks(size, monkeypatch):
+@pytest.mark.parametrize("staged", [False, True], ids=["direct", "staged"])
+def test_every_element_crosses_in_rounds_and_chunks(size, staged, device, monkeypatch):
+    if staged:
+        monkeypatch.setattr(device.blocks._window, "_types", [])
+        monkeypatch.setattr(device.blocks.results, "_can_lend", False)
     monkeypatch.setattr(host_copies, "_THREADS", 5)
-    monkeypatch.setattr(host_copies, "_CHUNK_BYTES", 2**14)
+    monkeypatch.setattr(host_copies, "_WAKING_BYTES", 2**12)
     monkeypatch.setattr(staging, "_ROUND_BYTES", 2**17)
     monkeypatch.setattr(staging, "_MOST_BYTES", 2**19)
     with Session(node_model("Neg", [normal(size)])[0], "vulkan") as session:

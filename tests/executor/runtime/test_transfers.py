@@ -12,7 +12,7 @@ from texelrt.device.opengl import staging
 @pytest.mark.parametrize("size", [1, 8191, 8193, 65535, 65537, 300_001])
 def test_every_element_arrives(monkeypatch, size, threads):
     monkeypatch.setattr(host_copies, "_THREADS", threads)
-    monkeypatch.setattr(host_copies, "_CHUNK_BYTES", 2**14)
+    monkeypatch.setattr(host_copies, "_WAKING_BYTES", 2**12)
     monkeypatch.setattr(staging, "_MOST_BYTES", 2**19)
     model, feeds = node_model("Neg", [normal(size)])
     (name,) = feeds
