@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from benchmarks.conversation import Conversation, carrying_cache
 from benchmarks.measure import relative_error
-from benchmarks.peers import FLOAT32_TOLERANCE, PEERS, REFERENCE, Outputs
+from benchmarks.peers import FLOAT32_TOLERANCE, PEERS, REFERENCE, Outputs, opengl_backend
 from benchmarks.streams import STREAMS
 from benchmarks.workloads import CACHE
 from texelrt.models.builder import GraphBuilder
@@ -26,8 +26,9 @@ LENGTHS = (100, 2000)
 PRODUCTS = ((4096, 11008), (11008, 4096), (4096, 4096))
 CYCLED_BYTES = 200_000_000  # four times a large L2 cache, so that every weight comes from memory
 BLOCK = 32
+BALLAST = 4096  # the side of a square product
 _STEPS, _ROUNDS, _PRODUCT_RUNS = 32, 5, 10
-_WARM_UP_SECONDS = 1
+_WARM_UP_RUNS = 100
 
 
 def _check(got: Outputs, expected: Outputs, subject: str) -> None:
@@ -79,8 +80,14 @@ def _as_matrix(values: NDArray, scales: NDArray | None = None) -> NDArray:
 
 
 def _products(weights: Sequence[NDArray], count: int, depth: int, columns: int) -> onnx.ModelProto:
-    """Product i has the weights rolled by i, and an input of its own, so that no two can be merged."""
+    """Product i has the weights rolled by i, and an input of its own, so that no two can be merged.
+
+    A large product comes first. It holds the GPU's clocks up, and lets the host issue the short passes ahead of time.
+    """
     graph = GraphBuilder("products")
+    ballast = graph.input("ballast", [BALLAST, BALLAST])
+    graph.node("MatMul", ballast, ballast)
+    graph.output("weighed", [BALLAST, BALLAST])
     for index in range(count):
         x = graph.input(f"x{index}", [1, depth])
         names = [graph.constant(f"w{index}_{part}", np.roll(each, index)) for part, each in enumerate(weights)]
@@ -101,17 +108,15 @@ def product_seconds(depth: int, columns: int, bits: int) -> tuple[float, int]:
     weights, x = _weights(rng, depth, columns, bits), rng.standard_normal((1, depth), np.float32)
     size = sum(each.nbytes for each in weights)
     count = -(-CYCLED_BYTES // size)
-    with TimedSession(_products(weights, count, depth, columns)) as session:
+    model = _products(weights, count, depth, columns)
+    with TimedSession(model, backend=opengl_backend()) as session:
         feeds = {f"x{index}": session.to_device(x) for index in range(count)}
-        _check(session.run(None, feeds)[:1], [x @ _as_matrix(*weights)], f"{depth} by {columns} in {bits} bits")
-        # Runs that wait for their results leave the GPU so idle that it lowers its clocks.
-        deadline = perf_counter() + _WARM_UP_SECONDS
-        while perf_counter() < deadline:
-            for _ in range(_PRODUCT_RUNS):
-                session.run(None, feeds, keep_on_device=True)
-            session.synchronize()
-        runs = [session.time_passes(feeds, keep_on_device=True) for _ in range(_PRODUCT_RUNS)]
-        return median(sum(timings.values()) for timings in runs) / count, size
+        feeds["ballast"] = session.to_device(np.ones((BALLAST, BALLAST), np.float32))
+        _check(session.run(["y0"], feeds), [x @ _as_matrix(*weights)], f"{depth} by {columns} in {bits} bits")
+        runs = [session.time_passes(feeds, keep_on_device=True) for _ in range(_WARM_UP_RUNS + _PRODUCT_RUNS)]
+    if max(runs[0], key=lambda step: step.kernel.flops) is not next(iter(runs[0])):
+        raise SystemExit("the ballast is not the first pass")
+    return median(sum(list(timings.values())[1:]) for timings in runs[_WARM_UP_RUNS:]) / count, size
 
 
 def product_lines() -> Iterator[str]:

@@ -1,6 +1,5 @@
 """The runtimes that are timed. Each opens a workload as a function from NumPy feeds to NumPy outputs."""
 
-import copy
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,7 +60,7 @@ def _describe_vulkan() -> str:
         raise UnavailableError(str(error)) from None
 
 
-def _opengl_backend() -> str:
+def opengl_backend() -> str:
     """What a session chooses without the extra for Vulkan."""
     if (named := os.environ.get("TEXELRT_BACKEND")) in ("fragment", "compute"):
         return named
@@ -71,7 +70,7 @@ def _opengl_backend() -> str:
 
 @contextmanager
 def _open_texelrt(_: Workload, path: Path, backend: str | None = None, **options: str) -> Iterator[Runner]:
-    with texelrt.InferenceSession(path, backend=backend or _opengl_backend(), **options) as session:
+    with texelrt.InferenceSession(path, backend=backend or opengl_backend(), **options) as session:
         yield TexelRunner(session)
 
 
@@ -120,20 +119,21 @@ def _describe_torch() -> str:
 
 @functools.lru_cache(maxsize=1)
 def _torch_module(workload: Workload) -> "torch.nn.Module":
-    """Built once for the three PyTorch peers."""
+    """Built once for all the PyTorch peers."""
     return workload.torch_module().cuda()
 
 
 @contextmanager
-def _open_torch(workload: Workload, _: Path, *, graph: bool, tuned: bool = False) -> Iterator[Runner]:
+def _open_torch(
+    workload: Workload, _: Path, *, graph: bool, tuned: bool = False, half: bool = False
+) -> Iterator[Runner]:
     import torch
 
-    from benchmarks.torch_networks import fold_batch_norms
+    from benchmarks.torch_networks import Tuned
 
     module = _torch_module(workload)
     if tuned:
-        module = copy.deepcopy(module)
-        fold_batch_norms(module)
+        module = Tuned(module, torch.float16 if half else torch.float32)
     # cuDNN uses TF32 unless told not to, and that is not float32.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tuned
     torch.backends.cudnn.benchmark = tuned
@@ -201,9 +201,16 @@ PEERS: Mapping[str, Peer] = {
         Peer("torch-graph", "PyTorch CUDA graph", _describe_torch, partial(_open_torch, graph=True)),
         Peer(
             "torch-tf32",
-            "PyTorch CUDA graph, folded, TF32",
+            "PyTorch CUDA graph, tuned, TF32",
             _describe_torch,
             partial(_open_torch, graph=True, tuned=True),
+            REDUCED_TOLERANCE,
+        ),
+        Peer(
+            "torch-fp16",
+            "PyTorch CUDA graph, tuned, fp16",
+            _describe_torch,
+            partial(_open_torch, graph=True, tuned=True, half=True),
             REDUCED_TOLERANCE,
         ),
     )

@@ -18,6 +18,8 @@ from benchmarks.workloads import WORKLOADS
 _RATIOS = (
     ("Times as fast as ORT WebGPU", "ort-webgpu", "texelrt"),
     ("Time over CUDA graph", "texelrt", "torch-graph"),
+    ("Vulkan over TF32", "texelrt-vulkan", "torch-tf32"),
+    ("Vulkan fp16 over fp16", "texelrt-vulkan-fp16", "torch-fp16"),
 )
 _COLOURS = {"texelrt": "#d9541e", "ort": "#4878a8", "torch": "#8a8f98"}
 
@@ -57,6 +59,9 @@ def markdown(report: Report) -> str:
     def errors(row: dict[str, Measurement]) -> list[str]:
         return [_cell(row[peer].relative_error, "{:.1e}".format) for peer in report.peers]
 
+    def first_results(row: dict[str, Measurement]) -> list[str]:
+        return [_cell(row[peer].first_result_s, "{:.2f}".format) for peer in report.peers]
+
     titles = [PEERS[peer].title for peer in report.peers]
     notes = [f"Command: `{report.command}`", f"Machine: {report.machine}"]
     notes += [f"{PEERS[peer].title}: {description}" for peer, description in report.peers.items()]
@@ -67,6 +72,8 @@ def markdown(report: Report) -> str:
         _table(report, titles + [title for title, _, _ in ratios], times),
         "Relative error against onnxruntime on the CPU:",
         _table(report, titles, errors),
+        "Seconds from opening to the first result, with whatever caches earlier work has warmed:",
+        _table(report, titles, first_results),
     ]
     sections = (sections if report.results else []) + (_stream_sections(report) if report.streams else [])
     return "\n\n".join([*sections, "\n".join(f"- {note}" for note in notes)]) + "\n"

@@ -1,5 +1,6 @@
 """The PyTorch form of each benchmark network: torchvision's and transformers' own modules wherever they have one."""
 
+import copy
 import io
 import sys
 import warnings
@@ -45,7 +46,29 @@ def export(module: nn.Module, example: Feeds, free_axes: Mapping[int, str]) -> b
     return file.getvalue()
 
 
-def fold_batch_norms(module: nn.Module) -> None:
+class Tuned(nn.Module):
+    """A network at its fastest: BatchNorm folded, and channels last. Feeds and outputs are converted on the GPU."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = copy.deepcopy(network), dtype
+        _fold_batch_norms(self.network)
+        self.network.to(dtype, memory_format=torch.channels_last)
+
+    def forward(self, *feeds: Tensor) -> Tensor:
+        return (
+            self.network(*map(self._converted, feeds))
+            .to(torch.float32, memory_format=torch.contiguous_format)
+            .contiguous()
+        )
+
+    def _converted(self, feed: Tensor) -> Tensor:
+        if not feed.is_floating_point():
+            return feed
+        return feed.to(self.dtype, memory_format=torch.channels_last if feed.ndim == 4 else torch.preserve_format)
+
+
+def _fold_batch_norms(module: nn.Module) -> None:
     """Folds each BatchNorm into the convolution declared just before it, which in these networks feeds it."""
     for parent in list(module.modules()):
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
@@ -115,7 +138,8 @@ class _MiniLM(nn.Module):
         self.bert = BertModel(config, add_pooling_layer=False)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
-        bias = (1.0 - attention_mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
+        dtype = self.bert.dtype
+        bias = (1.0 - attention_mask[:, None, None, :].to(dtype)) * torch.finfo(dtype).min
         hidden = self.bert.embeddings(input_ids=input_ids, token_type_ids=token_type_ids)
         return self.bert.encoder(hidden, attention_mask=bias)[0]
 

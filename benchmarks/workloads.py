@@ -157,6 +157,8 @@ _HEADLINE = (
     _unet("unet_720p_color", 3),
     _unet("unet_720p", 9),
     Workload("minilm", "MiniLM-L6, 128 tokens", Network("minilm"), _tokens(1, 128)),
+    Workload("minilm_32x256", "MiniLM-L6, 32 × 256 tokens", Network("minilm"), _tokens(32, 256)),
+    Workload("vit_b16_b8", "ViT-B/16, batch 8", Network("vit_b16"), _images(8)),
 )
 _OTHERS = (
     Workload("resnet18", "ResNet-18, batch 1", _resnet(18), _images(1)),

@@ -57,6 +57,8 @@ def test_the_command_times_only_right_results(tiny, tmp_path, monkeypatch, capsy
     small = {"LENGTHS": (4, 9), "PRODUCTS": [(64, 24)], "CYCLED_BYTES": 2000, "_STEPS": 2, "_ROUNDS": 1}
     for name, value in small.items():
         monkeypatch.setattr(decoding, name, value)
+    monkeypatch.setattr(decoding, "BALLAST", 128)
+    monkeypatch.setattr(decoding, "_WARM_UP_RUNS", 1)
     decoding.main(["--cache", str(tmp_path)])
     assert [" ".join(line.partition(":")[0].split()) for line in capsys.readouterr().out.splitlines()[1:]] == [
         "step at 4 cached tokens",
