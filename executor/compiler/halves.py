@@ -81,7 +81,8 @@ def choose_halves(outputs: Sequence[Tensor], kept: Sequence[Tensor], resident: C
 
 
 def _has_ordinary_inputs(tensor: Tensor, magnitudes: Mapping[Tensor, Magnitude]) -> bool:
-    return all(magnitude_of_input(source, magnitudes).is_ordinary for source in tensor.inputs)
+    assert tensor.kernel is not None
+    return all(magnitude_of_input(each, magnitudes).is_ordinary for each in tensor.inputs[: tensor.kernel.operands])
 
 
 def _needs_of_inputs(tensor: Tensor, need: _Need) -> Iterator[tuple[Tensor, _Need]]:

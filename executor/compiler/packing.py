@@ -105,8 +105,11 @@ class Packing:
         members, root, inlined = group.members[::-1], group.root, set(group.members)
         axis, half = anchor.kernel.output_axis, anchor in self.halves.kernels
         copies: dict[Tensor, Tensor] = {}
-        for operand, wanted in zip(anchor.inputs, anchor.kernel.input_axes):
-            for tensor, along in self._to_convert(operand, wanted, inlined).items():
+        for at, (operand, wanted) in enumerate(zip(anchor.inputs, anchor.kernel.input_axes)):
+            misfits, stored = self._to_convert(operand, wanted, inlined), self.layouts.get(operand)
+            if half and at in anchor.kernel.reread_inputs and wanted is not None and stored and stored.format == "f32":
+                misfits = {operand: wanted}
+            for tensor, along in misfits.items():
                 if tensor not in copies:
                     copies[tensor] = self._convert(tensor, along, inlined, half)
         if not inlined.isdisjoint(copies):
@@ -199,8 +202,9 @@ class Packing:
         axes: dict[Tensor, tuple[int | None, bool]] = {members[-1]: (root_axis, False)}
         for member in reversed(members):
             if member.kernel is not None:
-                half = member in self.halves.kernels
-                axes.update({operand: (axis, half) for operand, axis in zip(member.inputs, member.kernel.input_axes)})
+                halves = len(member.inputs[: member.kernel.operands]) if member in self.halves.kernels else 0
+                for at, (operand, axis) in enumerate(zip(member.inputs, member.kernel.input_axes)):
+                    axes[operand] = axis, at < halves
             axis = axes[member][0]
             counter = None if axis is None else axes_of(member.shape)[axis]
             for read in member.reads:

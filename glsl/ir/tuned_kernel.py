@@ -19,6 +19,11 @@ class TunedKernel(ABC):
         return True
 
     @property
+    def operands(self) -> int | None:
+        """How many of its first inputs that concerns, if not all. The others, such as masks, may be of any size."""
+        return None
+
+    @property
     def takes_tail(self) -> bool:
         """Whether what follows it may be computed in its pass."""
         return True
@@ -31,6 +36,11 @@ class TunedKernel(ABC):
     @property
     def cheap_inputs(self) -> tuple[int, ...]:
         """The positions of the inputs that it reads so seldom that they need not be stored first."""
+        return ()
+
+    @property
+    def reread_inputs(self) -> tuple[int, ...]:
+        """The positions of those that it reads so often that a copy in halves repays its pass."""
         return ()
 
     @property

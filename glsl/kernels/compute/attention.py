@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Literal
 
 from texelrt.glsl.codegen.layout import quads
 from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import algebra
-from texelrt.glsl.ir.expr import Expr, postorder
+from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.index import unflatten
-from texelrt.glsl.ir.kinds import Shape
+from texelrt.glsl.ir.kinds import FLOAT, Shape
 from texelrt.glsl.ir.sizes import (
     ceil_div,
     hint,
@@ -22,8 +23,11 @@ from texelrt.glsl.ir.tracing import current
 
 _TEAM, _TEAMS, _KEYS = 8, 16, 32
 MOST_MASKS = 2
+DOT_PRODUCT = node("parameter", FLOAT, (), "dot_product")
 _MOST_TRIPS = 50_000
 _MOST_SOFTWARE_SCORES = 2**21  # beyond this, its barriers cost a software renderer far more than storing the scores
+
+Accessors = Callable[[str, Mapping[str, int], Callable[..., Sequence[Expr]]], None]
 
 
 @dataclass(frozen=True)
@@ -37,42 +41,62 @@ class AttentionProblem:
     score: Expr
     zeroes_nan: bool  # whether a row whose softmax is NaN gives zeros
 
+    @property
+    def name(self) -> str:
+        """In tuning files."""
+        sizes = prod(self.scores_shape[:-2]), *self.scores_shape[-2:], self.depth, self.value_depth
+        return f"attention {'x'.join(str(hint(size)) for size in sizes)}"
+
     def define_accessors(self, shader: Shader, inputs: Sequence[Tensor]) -> None:
-        """`load_query`, `load_key`, `load_value` and `score_of`, and the team's functions."""
-        query, key, value = inputs[:3]
-        *batch, rows, keys = self.scores_shape
-        heads, depth, texels = prod(batch), quads(self.depth), quads(self.value_depth)
-
-        def vector(
-            element: Callable[[Expr, Expr], tuple[Expr, Expr]], tensor: Tensor, length: int
-        ) -> Callable[..., list[Expr]]:
-            def lanes(head: Expr, row: Expr, quad: Expr) -> list[Expr]:
-                positions = [quad * 4 + lane for lane in range(4)]
-                values = [tensor.broadcast((*unflatten(head, batch), *element(row, at))) for at in positions]
-                masks = [shader.lowering.below(at, length) for at in positions]
-                return [algebra.select(mask, each, 0.0) for mask, each in zip(masks, values)]
-
-            return lanes
-
-        def score(head: Expr, row: Expr, column: Expr) -> list[Expr]:
-            values = dict(zip(axes_of(self.scores_shape), (*unflatten(head, batch), row, column)))
-            for item in postorder([self.score]):
-                if item not in values or item.op != "var":
-                    args = [values[arg] for arg in item.args]
-                    values[item] = inputs[item.value][args] if item.op == "operand" else algebra.rebuild(item, args)
-            return [values[self.score]]
-
-        shader.sizes(HEADS=heads, ROWS=rows, KEY_COUNT=keys)
-        shader.constants(QUADS=depth, TEXELS=texels)
+        """For the kernels whose teams share a row."""
         shader.team_function("max", "float", "max(a, b)")
         shader.team_function("add", "float", "a + b")
-        along, across = (lambda row, at: (row, at)), (lambda row, at: (at, row))
-        shader.accessor("load_query", {"head": heads, "row": rows, "quad": depth}, vector(along, query, self.depth))
-        shader.accessor("load_key", {"head": heads, "key": keys, "quad": depth}, vector(across, key, self.depth))
-        shader.accessor(
-            "load_value", {"head": heads, "key": keys, "texel": texels}, vector(along, value, self.value_depth)
-        )
-        shader.accessor("score_of", {"head": heads, "row": rows, "key": keys}, score, also="float dot_product")
+        self.define_operands(shader, inputs, shader.accessor, 4, (quads(self.depth), quads(self.value_depth)))
+        self.define_scores(shader, inputs, lanes=1)
+
+    def define_operands(
+        self, shader: Shader, inputs: Sequence[Tensor], define: Accessors, lanes: int, counts: tuple[int, int]
+    ) -> None:
+        """`load_query`, `load_key` and `load_value`. A key and a value take `counts` loads, which end in zeros."""
+        *batch, rows, keys = self.scores_shape
+
+        def vector(tensor: Tensor, length: int, order: int = 1) -> Callable[..., list[Expr]]:
+            def values(head: Expr, row: Expr, part: Expr) -> list[Expr]:
+                positions = [part * lanes + lane for lane in range(lanes)]
+                loaded = [tensor.broadcast((*unflatten(head, batch), *(row, at)[::order])) for at in positions]
+                return [algebra.select(at < length, each, 0.0) for at, each in zip(positions, loaded)]
+
+            return values
+
+        heads = prod(batch)
+        shader.sizes(HEADS=heads, ROWS=rows, KEY_COUNT=keys)
+        shader.constants(QUADS=quads(self.depth), TEXELS=quads(self.value_depth))
+        define("load_query", {"head": heads, "row": rows, "part": counts[0]}, vector(inputs[0], self.depth))
+        define("load_key", {"head": heads, "key": keys, "part": counts[0]}, vector(inputs[1], self.depth, -1))
+        define("load_value", {"head": heads, "key": keys, "part": counts[1]}, vector(inputs[2], self.value_depth))
+
+    def define_scores(self, shader: Shader, inputs: Sequence[Tensor], lanes: Literal[1, 4]) -> None:
+        """`score_of` a key from its dot product, or `scores_of` a texel of keys."""
+        *batch, rows, keys = self.scores_shape
+
+        def score(head: Expr, row: Expr, column: Expr, product: Expr = DOT_PRODUCT) -> Expr:
+            values = dict(zip(axes_of(self.scores_shape), (*unflatten(head, batch), row, column)))
+            values[DOT_PRODUCT] = product
+            for item in postorder([self.score]):
+                if item not in values:
+                    args = [values[arg] for arg in item.args]
+                    values[item] = inputs[item.value][args] if item.op == "operand" else algebra.rebuild(item, args)
+            return values[self.score]
+
+        def scores(head: Expr, row: Expr, quad: Expr) -> list[Expr]:
+            products = [node("parameter", FLOAT, (), f"dot_products.{lane}") for lane in "xyzw"]
+            return [score(head, row, quad * 4 + lane, product) for lane, product in enumerate(products)]
+
+        query = {"head": prod(batch), "row": rows}
+        if lanes == 1:
+            shader.accessor("score_of", {**query, "key": keys}, lambda *at: [score(*at)], also="float dot_product")
+        else:
+            shader.accessor("scores_of", {**query, "quad": quads(keys)}, scores, also="vec4 dot_products")
 
 
 @dataclass(frozen=True)
@@ -84,6 +108,10 @@ class AttentionKernel(ShaderKernel):
         return False
 
     @property
+    def operands(self) -> int:
+        return 3
+
+    @property
     def scaled_by(self) -> tuple[int, ...]:
         return (2,)
 
@@ -93,8 +121,8 @@ class AttentionKernel(ShaderKernel):
 
 
 @dataclass(frozen=True)
-class Attention(AttentionKernel):
-    rows_each: int
+class TiledAttention(AttentionKernel):
+    """A work group gives the results of some of one head's queries."""
 
     @property
     def input_axes(self) -> tuple[int | None, ...]:
@@ -105,21 +133,32 @@ class Attention(AttentionKernel):
     def output_axis(self) -> int:
         return len(self.attention.scores_shape) - 1
 
+    def define_tiles(self, shader: Shader, tile_rows: int) -> int:
+        """The epilogue, and what locates a tile. It gives the number of work groups."""
+        *batch, rows, _ = self.attention.scores_shape
+        tiles = ceil_div(rows, tile_rows)
+        shader.sizes(ROW_TILES=tiles)
+        shader.constants(ZEROES_NAN=self.attention.zeroes_nan)
+        shader.epilogue(
+            {"head": prod(batch), "row": rows, "texel": quads(self.attention.value_depth)},
+            lambda head, row, texel: (*unflatten(head, batch), row, texel),
+        )
+        return prod(batch) * tiles
+
+
+@dataclass(frozen=True)
+class Attention(TiledAttention):
+    rows_each: int
+
     def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
         problem, group = self.attention, _TEAM * _TEAMS
-        *batch, rows, _ = problem.scores_shape
-        heads, depth, texels = prod(batch), quads(problem.depth), quads(problem.value_depth)
-        tiles = ceil_div(rows, _TEAMS * self.rows_each)
-        shader.sizes(ROW_TILES=tiles)
-        shader.constants(GROUP=group, TEAM=_TEAM, KEYS=_KEYS, ROWS_EACH=self.rows_each, ZEROES_NAN=problem.zeroes_nan)
+        depth, texels = quads(problem.depth), quads(problem.value_depth)
+        shader.constants(GROUP=group, TEAM=_TEAM, KEYS=_KEYS, ROWS_EACH=self.rows_each)
         shader.constants(TEXELS_EACH=ceil_div(texels, _TEAM), KEY_LOADS=ceil_div(_KEYS * depth, group))
         shader.constants(VALUE_LOADS=ceil_div(_KEYS * texels, group))
         problem.define_accessors(shader, inputs)
-        shader.epilogue(
-            {"head": heads, "row": rows, "texel": texels},
-            lambda head, row, texel: (*unflatten(head, batch), row, texel),
-        )
-        return Kernel((shader.source(shader.template("kernels/compute/attention")),), heads * tiles, name="attention")
+        groups = self.define_tiles(shader, _TEAMS * self.rows_each)
+        return Kernel((shader.source(shader.template("kernels/compute/attention")),), groups, name="attention")
 
 
 def _shared_bytes(rows_each: int, depth: int, texels: int) -> int:

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from texelrt.glsl.codegen.order import sealed_bodies
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
-from texelrt.glsl.ir.kinds import FLOAT
+from texelrt.glsl.ir.kinds import DType
 from texelrt.glsl.ir.sizes import (
     is_free,
 )
 from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, kernel_result
-from texelrt.glsl.kernels.compute import attention, split_attention
-from texelrt.glsl.kernels.compute.attention import MOST_MASKS, AttentionProblem
+from texelrt.glsl.ir.tracing import current
+from texelrt.glsl.kernels.compute import attention, attention_matrix, split_attention
+from texelrt.glsl.kernels.compute.attention import DOT_PRODUCT, MOST_MASKS, AttentionProblem
 
 _LONGEST_CHAIN = 6
-_DOT = node("parameter", FLOAT, (), "dot_product")
 
 
 def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] | None:
@@ -61,7 +61,7 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
         return None
     assert chain[0].factors is not None
     inputs = [*chain[0].factors, value]
-    results = {chain[0]: _DOT}
+    results = {chain[0]: DOT_PRODUCT}
     for tensor, body in sealed_bodies(chain).items():
         values: dict[Expr, Expr] = {}
         for item in postorder([body]):
@@ -83,6 +83,21 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
     problem = AttentionProblem(weights.shape, ranks, depth, value_depth, results[chain[-1]], guarded is not None)
     if split_attention.suits(problem):
         return split_attention.attend(problem, inputs, weights.dtype)
-    kernel = attention.kernel_for(problem)
-    shape = (*weights.shape[:-1], value_depth)
-    return None if kernel is None else kernel_result(kernel, [*prepare(inputs[:3]), *inputs[3:]], shape, weights.dtype)
+    plain = attention.kernel_for(problem)
+    return None if plain is None else _in_tiles(plain, [*prepare(inputs[:3]), *inputs[3:]], weights.dtype)
+
+
+def _in_tiles(plain: attention.Attention, inputs: list[Tensor], dtype: DType) -> Tensor:
+    """On the matrix units, where the device has any that suit."""
+    trace, problem = current(), plain.attention
+    target, shape = trace.target, (*problem.scores_shape[:-1], problem.value_depth)
+    offered = attention_matrix.candidates(problem, target, target.half)
+    default = None if target.software else next(iter(offered), None)
+    tile = trace.choose(problem.name, lambda: list(offered), default) if offered else None
+    if tile is None:
+        return kernel_result(plain, inputs, shape, dtype)
+    result = kernel_result(offered[tile], inputs, shape, dtype)
+    if target.half:  # its readers, which are not traced yet, may turn out to need 32 bits
+        single = attention_matrix.candidates(problem, target, half=False)
+        result.in_single = next(iter(single.values()), plain), tuple(inputs)
+    return result

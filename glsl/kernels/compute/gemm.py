@@ -25,43 +25,17 @@ class GemmKernel(ProductKernel):
         """Products of two activations, such as attention's scores, take masks far beyond the range of 16 bits."""
         return self.constant_b
 
-    def define_accessors(
-        self, shader: Shader, inputs: Sequence[Tensor], tiles: tuple[int, int], *, staged: bool, padded_b: bool = False
-    ) -> int:
-        """`load_a`, `load_b`, the epilogue and the sizes. It gives the number of work groups.
-
-        A kernel that has `staged` operands loads a row of b at a time, and any other a block of four rows.
-        """
+    def define_results(self, shader: Shader, tiles: tuple[int, int]) -> int:
+        """The epilogue and the sizes. It gives the number of work groups."""
         product, sizes = self.product, self.product.sizes
-        texels, depth = quads(sizes.columns), quads(sizes.depth)
-
-        def masked(k: Expr, value: Expr) -> Expr:
-            return select(shader.lowering.below(k, sizes.depth), value, 0.0)
-
-        def a(group: Expr, row: Expr, tap: Expr, quad: Expr) -> list[Expr]:
-            return [masked(k, product.a(inputs[0], group, row, tap, k)) for k in _lanes(quad)]
-
-        def b_row(group: Expr, tap: Expr, quad: Expr, part: Expr | int, texel: Expr) -> list[Expr]:
-            k = quad * 4 + part
-            values = [product.b(inputs[1], group, tap, k, column) for column in _lanes(texel)]
-            return values if padded_b else [masked(k, value) for value in values]
-
-        def b_block(group: Expr, tap: Expr, quad: Expr, texel: Expr) -> list[Expr]:
-            return [value for part in range(4) for value in b_row(group, tap, quad, part, texel)]
+        texels = quads(sizes.columns)
 
         def texel_of(group: Expr, row: Expr, texel: Expr) -> tuple[Expr, ...]:
             indices = product.indices(group, row, texel * 4)
             return replace(indices, self.output_axis, indices[self.output_axis] // 4)
 
-        shader.sizes(GROUPS=sizes.groups, ROWS=sizes.rows, TEXELS=texels, QUADS=depth, TAPS=sizes.taps)
-        shader.sizes(ROW_TILES=tiles[0], COLUMN_TILES=tiles[1])
-        shader.constants(ROWS_ADJACENT=sizes.rows_adjacent, SINGLE_TAP=sizes.taps == 1)
-        shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
-        step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
-        if staged:
-            shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
-        else:
-            shader.accessor("load_b", {**step, "texel": texels}, b_block)
+        shader.sizes(GROUPS=sizes.groups, ROWS=sizes.rows, TEXELS=texels, ROW_TILES=tiles[0], COLUMN_TILES=tiles[1])
+        shader.constants(ROWS_ADJACENT=sizes.rows_adjacent)
         shader.epilogue({"group": sizes.groups, "row": sizes.rows, "texel": texels}, texel_of)
         return sizes.groups * tiles[0] * tiles[1]
 
@@ -95,12 +69,40 @@ class Gemm(GemmKernel):
         else:
             unrolled = blocking.unrolls_taps(sizes)
             shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
-        tiles, staged = blocking.tiles(sizes), blocking.depth > 0
-        groups = self.define_accessors(shader, inputs, tiles, staged=staged, padded_b=self.half_arithmetic)
+        self._define_loads(shader, inputs)
+        groups, staged = self.define_results(shader, blocking.tiles(sizes)), blocking.depth > 0
         name = "gemm_shared" if staged else "gemm_direct"
         templates = ("arithmetic", "gemm_tile", "gemm_fetch", name) if staged else ("gemm_tile", name)
         source = shader.source("".join(shader.template(f"kernels/compute/{each}") for each in templates))
         return Kernel((source,), groups, name=f"{name} {blocking}")
+
+    def _define_loads(self, shader: Shader, inputs: Sequence[Tensor]) -> None:
+        """The kernel that stages its operands loads a row of b at a time, and the other a block of four rows."""
+        product, sizes = self.product, self.product.sizes
+        texels, depth = quads(sizes.columns), quads(sizes.depth)
+
+        def masked(k: Expr, value: Expr) -> Expr:
+            return select(shader.lowering.below(k, sizes.depth), value, 0.0)
+
+        def a(group: Expr, row: Expr, tap: Expr, quad: Expr) -> list[Expr]:
+            return [masked(k, product.a(inputs[0], group, row, tap, k)) for k in _lanes(quad)]
+
+        def b_row(group: Expr, tap: Expr, quad: Expr, part: Expr | int, texel: Expr) -> list[Expr]:
+            k = quad * 4 + part
+            values = [product.b(inputs[1], group, tap, k, column) for column in _lanes(texel)]
+            return values if self.half_arithmetic else [masked(k, value) for value in values]
+
+        def b_block(group: Expr, tap: Expr, quad: Expr, texel: Expr) -> list[Expr]:
+            return [value for part in range(4) for value in b_row(group, tap, quad, part, texel)]
+
+        shader.sizes(QUADS=depth, TAPS=sizes.taps)
+        shader.constants(SINGLE_TAP=sizes.taps == 1)
+        shader.accessor("load_a", {"group": sizes.groups, "row": sizes.rows, "tap": sizes.taps, "quad": depth}, a)
+        step = {"group": sizes.groups, "tap": sizes.taps, "quad": depth}
+        if self.blocking.depth:
+            shader.accessor("load_b", {**step, "part": 4, "texel": texels}, b_row)
+        else:
+            shader.accessor("load_b", {**step, "texel": texels}, b_block)
 
 
 def _lanes(quad: Expr) -> list[Expr]:

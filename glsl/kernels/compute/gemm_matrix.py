@@ -1,31 +1,29 @@
-"""Products and convolutions on a device's matrix units, through cooperative matrices.
-
-At fp16 precision the operands are halves. Otherwise each is split into two bfloat16s, and three of their four
-products are summed, which leaves a relative error near 1e-5. Sums are in 32 bits either way.
-"""
+"""Products and convolutions on a device's matrix units."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod
+from functools import partial
+from math import gcd, prod
 from typing import NamedTuple
 
 from texelrt.glsl.codegen.layout import quads
+from texelrt.glsl.codegen.operands import PairAccessors
 from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
-from texelrt.glsl.ir.sizes import ceil_div
+from texelrt.glsl.ir.algebra import select
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.sizes import ceil_div, hint, known_factor
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.kernels.compute.gemm import GemmKernel
 from texelrt.glsl.kernels.compute.gemm_blocking import KernelWork
+from texelrt.glsl.kernels.compute.matrices import ENTRY_BYTES, LAB, Matrices
 from texelrt.glsl.kernels.product import Product, Sizes
-from texelrt.glsl.target import MatrixUnit, Target
+from texelrt.glsl.target import Target
 
-_EXTENSIONS = ("GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics", "GL_KHR_shader_subgroup_basic")
-_OPERANDS = {
-    "f16": ("float16_t", "GL_EXT_shader_explicit_arithmetic_types_float16"),
-    "bf16": ("bfloat16_t", "GL_EXT_bfloat16"),
-}
+_MOST_BATCHED = 4
+_OFTEN_READ = 8
 
 
 class Fragments(NamedTuple):
@@ -43,9 +41,27 @@ class Fragments(NamedTuple):
         return "{}x{}/{}x{}x{}/{}".format(*self) + (" half" if self.half else " split")
 
 
-_SHAPES = ((2, 4, 4, 2, 1, 2), (2, 2, 2, 2, 1, 2), (2, 2, 2, 1, 2, 2), (2, 2, 1, 1, 4, 2), (1, 2, 1, 1, 8, 1))
-# Split operands take twice the registers, so their largest tile has shorter rounds.
-_HALF_SHAPES, _SPLIT_SHAPES = ((4, 4, 2, 2, 1, 2), (2, 4, 4, 2, 1, 4), *_SHAPES), ((4, 4, 2, 2, 1, 1), *_SHAPES)
+_SHAPES = (
+    (2, 4, 4, 2, 1, 2),
+    (2, 2, 2, 2, 1, 2),
+    (2, 2, 2, 1, 2, 2),
+    (2, 2, 1, 1, 4, 2),
+    (1, 2, 1, 1, 8, 1),
+    (1, 1, 1, 1, 16, 1),
+    (1, 2, 2, 1, 4, 1),
+)
+_HALF_SHAPES = (
+    (4, 4, 2, 2, 1, 2),
+    (2, 4, 4, 2, 1, 4),
+    (4, 2, 2, 2, 1, 2),
+    (2, 4, 2, 2, 1, 2),
+    (2, 2, 4, 1, 1, 2),
+    (2, 2, 1, 1, 8, 1),
+    (1, 1, 2, 2, 2, 2),
+    *_SHAPES,
+)
+# Split operands take twice the registers, so their largest tiles have shorter rounds.
+_SPLIT_SHAPES = ((4, 4, 2, 2, 1, 1), (2, 4, 2, 2, 1, 1), (4, 2, 2, 2, 1, 1), *_SHAPES)
 
 
 @dataclass(frozen=True)
@@ -53,16 +69,21 @@ class Tiles:
     """`Fragments` on one device."""
 
     fragments: Fragments
-    unit: MatrixUnit
-    subgroup_size: int
+    unit: Matrices
+    stages: int  # rounds whose operands shared memory holds at once
 
     @classmethod
     def of(cls, fragments: Fragments, target: Target) -> Tiles | None:
-        units = [unit for unit in target.matrix_units if unit.operand == ("f16" if fragments.half else "bf16")]
-        if not units or not target.subgroup_size:
-            return None
-        tiles = cls(fragments, max(units), target.subgroup_size)
-        return tiles if 8 * tiles.pool_size <= target.shared_bytes else None
+        unit = Matrices.of(target, fragments.half)
+        offered = (
+            [
+                cls(fragments, unit, stages)
+                for stages in LAB.get("stages", (2, 1) if fragments[:2] == (4, 4) and fragments.half else (1,))
+            ]
+            if unit
+            else []
+        )
+        return next((each for each in offered if ENTRY_BYTES * each.pool_size <= target.shared_bytes), None)
 
     @property
     def subgroups(self) -> int:
@@ -70,7 +91,7 @@ class Tiles:
 
     @property
     def invocations(self) -> int:
-        return self.subgroups * self.subgroup_size
+        return self.subgroups * self.unit.subgroup_size
 
     @property
     def rows(self) -> int:
@@ -86,35 +107,39 @@ class Tiles:
         return self.fragments.split * self.fragments.depth * self.unit.depth // 4
 
     @property
-    def parts(self) -> int:
-        return 1 if self.fragments.half else 2
+    def loads(self) -> tuple[int, int]:
+        """The pairs of texels of a and of b that an invocation stages in each round."""
+        a, b = self.depth * self.rows // 2, self.depth * 2 * self.texels
+        return ceil_div(a, self.invocations), ceil_div(b, self.invocations)
 
     @property
-    def loads(self) -> tuple[int, int]:
-        """The texels of a and of b that an invocation stages in each round."""
-        return ceil_div(self.depth * self.rows, self.invocations), ceil_div(
-            self.depth * 4 * self.texels, self.invocations
-        )
+    def batch(self) -> int:
+        """The results that an invocation finishes at a time."""
+        jobs = self.rows * self.texels // self.fragments.rows
+        return 1 if jobs % self.invocations else gcd(jobs // self.invocations, _MOST_BATCHED)
 
     @property
     def pool_size(self) -> int:
-        """In entries of 8 bytes."""
-        staged = self.parts * (self.rows * (self.depth + 2) + 4 * self.depth * (self.texels + 2))
-        return max(staged, self.subgroups * self.unit.rows * (self.fragments.columns * self.unit.columns // 2 + 2))
+        staged = self.rows * (self.depth // 2 | 1) + 4 * self.depth * (self.texels // 2 | 1)
+        sums = self.subgroups * self.unit.rows * (self.texels // self.fragments.subgroup_columns | 1)
+        return max(self.stages * self.unit.parts * staged, sums)
 
     def grid(self, sizes: Sizes) -> tuple[int, int]:
         return ceil_div(sizes.rows, self.rows), ceil_div(quads(sizes.columns), self.texels)
 
     def work(self, sizes: Sizes) -> KernelWork:
         """A multiply-add is a matrix's, and a read is of one."""
-        each, loads = self.fragments, sum(self.loads)
-        sums = each.rows * each.columns
+        each, loads = self.fragments, 2 * sum(self.loads)
+        sums, parts = each.rows * each.columns, self.unit.parts
         results = self.rows * self.texels * (3 + each.split) / 4 / self.invocations
-        registers = 40 + sums * self.unit.rows * self.unit.columns // self.subgroup_size + 4 * loads
-        products, reads = sums * each.depth * (2 * self.parts - 1), (each.rows + each.columns) * each.depth * self.parts
+        held = sums * self.unit.rows * self.unit.columns // self.unit.subgroup_size
+        registers = 40 + held + parts * (2 * loads + 4 * (each.rows + each.columns))
+        products, reads = sums * each.depth * (2 * parts - 1), (each.rows + each.columns) * each.depth * parts
         counts = sizes.groups * prod(self.grid(sizes)), self.invocations, ceil_div(sizes.steps, self.depth)
-        # Unlike OpenGL's, Vulkan's kernels can use about three times the shared memory that the estimate assumes.
-        return KernelWork(*counts, products, reads, loads, results, min(registers, 255), 8 * self.pool_size // 3)
+        # Unlike OpenGL's, Vulkan's kernels can use half as much shared memory again as the estimate assumes.
+        return KernelWork(
+            *counts, products, reads, loads, results, min(registers, 255), ENTRY_BYTES * self.pool_size * 2 // 3
+        )
 
 
 def candidates(product: Product, target: Target, half: bool) -> list[Fragments]:
@@ -130,26 +155,50 @@ class MatrixGemm(GemmKernel):
 
     @property
     def half_storage(self) -> bool:
-        return self.constant_b and self.tiles.fragments.half
+        return self.tiles.fragments.half
 
     @property
     def input_axes(self) -> tuple[int | None, ...]:
         return self.product.axes[:2]
 
+    @property
+    def reread_inputs(self) -> tuple[int, ...]:
+        """Each column of tiles reads all of a, and each row all of b."""
+        return tuple(
+            at for at, times in enumerate(self.tiles.grid(self.product.sizes)[::-1]) if hint(times) >= _OFTEN_READ
+        )
+
     def render(self, shader: Shader, inputs: Sequence[Tensor]) -> Kernel:
-        tiles, each, unit = self.tiles, self.tiles.fragments, self.tiles.unit
-        operand, extension = _OPERANDS[unit.operand]
-        shader.extensions += [*_EXTENSIONS, extension]
-        shader.declare(f"#define OPERAND {operand}\n#define VALUE vec4\nint group, first_row, first_texel;\n")
-        shader.constants(TILE_ROWS=tiles.rows, TILE_TEXELS=tiles.texels)
-        shader.constants(UNIT_ROWS=unit.rows, UNIT_COLUMNS=unit.columns, UNIT_DEPTH=unit.depth, SPLIT=each.split)
-        shader.constants(
-            FRAGMENT_ROWS=each.rows, FRAGMENT_COLUMNS=each.columns, PARTS=tiles.parts, TERMS=2 * tiles.parts - 1
-        )
-        shader.constants(
-            SUBGROUP_ROWS=each.subgroup_rows, SUBGROUP_COLUMNS=each.subgroup_columns, GROUP=tiles.invocations
-        )
-        shader.constants(DEPTH=tiles.depth, A_LOADS=tiles.loads[0], B_LOADS=tiles.loads[1], SHARED=tiles.pool_size)
-        groups = self.define_accessors(shader, inputs, tiles.grid(self.product.sizes), staged=True)
-        source = shader.source("".join(shader.template(f"kernels/compute/gemm_{each}") for each in ("fetch", "matrix")))
-        return Kernel((source,), groups, name=f"gemm_matrix {each}")
+        tiles, each, sizes = self.tiles, self.tiles.fragments, self.product.sizes
+        tiles.unit.declare(shader, tiles.subgroups, tiles.pool_size)
+        shader.declare("int group, first_row, first_texel;\n")
+        shader.constants(TILE_ROWS=tiles.rows, TILE_TEXELS=tiles.texels, DEPTH=tiles.depth, STAGES=tiles.stages)
+        shader.constants(FRAGMENT_ROWS=each.rows, FRAGMENT_COLUMNS=each.columns, SPLIT=each.split)
+        shader.constants(SUBGROUP_ROWS=each.subgroup_rows, SUBGROUP_COLUMNS=each.subgroup_columns)
+        shader.constants(A_LOADS=tiles.loads[0], B_LOADS=tiles.loads[1], BATCH=tiles.batch)
+        self._define_loads(shader, inputs)
+        groups = self.define_results(shader, tiles.grid(sizes))
+        return Kernel((tiles.unit.source(shader, "gemm_matrix"),), groups, name=f"gemm_matrix {each}")
+
+    def _define_loads(self, shader: Shader, inputs: Sequence[Tensor]) -> None:
+        """The sum goes by runs of texels that have one tap, and so one test against the padding."""
+        product, sizes = self.product, self.product.sizes
+        run, pairs = gcd(known_factor(quads(sizes.depth)), self.tiles.depth), ceil_div(sizes.steps, 2)
+
+        def term(pair: Expr, lane: Expr | int, load: Callable[[Expr, Expr], Expr]) -> Expr:
+            position = pair * 8 + lane
+            whole, within = position // (4 * run), position % (4 * run)
+            k = whole // sizes.taps * (4 * run) + within
+            return select(k < sizes.depth, load(whole % sizes.taps, k), 0.0)
+
+        def a(group: Expr, row: Expr, pair: Expr) -> list[Expr]:
+            return [term(pair, lane, partial(product.a, inputs[0], group, row)) for lane in range(8)]
+
+        def b(group: Expr, pair: Expr, lane: Expr, columns: Expr) -> list[Expr]:
+            loads = [partial(product.b, inputs[1], group, column=columns * 8 + at) for at in range(8)]
+            return [term(pair, lane, load) for load in loads]
+
+        shader.sizes(SUM_PAIRS=pairs)
+        define = PairAccessors(shader, self.tiles.unit.half).define
+        define("load_a", {"group": sizes.groups, "row": sizes.rows, "pair": pairs}, a)
+        define("load_b", {"group": sizes.groups, "pair": pairs, "lane": 8, "columns": ceil_div(sizes.columns, 8)}, b)

@@ -5,6 +5,7 @@ The default is the candidate with the least time by the estimate in costs.py.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 
 from texelrt.glsl.ir.tensor import Tensor, kernel_result
@@ -12,7 +13,7 @@ from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.compute import costs, gemm_matrix, gemv, winograd
 from texelrt.glsl.kernels.compute.arithmetic import staged
 from texelrt.glsl.kernels.compute.costs import Candidate
-from texelrt.glsl.kernels.compute.gemm import Gemm
+from texelrt.glsl.kernels.compute.gemm import Gemm, GemmKernel
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
 from texelrt.glsl.kernels.compute.gemm_matrix import Fragments, MatrixGemm, Tiles
 from texelrt.glsl.kernels.compute.gemv import Streaming
@@ -66,7 +67,7 @@ _SOFTWARE_BLOCKINGS = (Blocking(1, 1, 1, 16, 1), Blocking(4, 1, 8, 2, 1))
 
 
 @lru_cache(maxsize=1024)
-def candidates(product: Product, target: Target, plain_weights: bool, constant_b: bool = True) -> tuple[Candidate, ...]:
+def candidates(product: Product, target: Target, plain_weights: bool) -> tuple[Candidate, ...]:
     """Those that fit the device, the most promising first. Weights are plain if they can be transformed beforehand."""
     sizes, fitting = product.sizes, list[Candidate]()
     for blocking in (*(_IMAGE_BLOCKINGS if sizes.rows_adjacent else _MATRIX_BLOCKINGS), *_SHARED_BLOCKINGS):
@@ -77,7 +78,7 @@ def candidates(product: Product, target: Target, plain_weights: bool, constant_b
         for strips in (each.suited_to(product) for each in offered):
             if strips.shared_bytes(target.computes_half) <= target.shared_bytes:
                 fitting.append(strips)
-    fitting += gemm_matrix.candidates(product, target, target.half and constant_b)
+    fitting += gemm_matrix.candidates(product, target, target.half)
     ranked = sorted(dict.fromkeys(fitting), key=lambda each: costs.cycles(costs.job(each, product, target)))
     return (_SOFTWARE_BLOCKINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 
@@ -85,7 +86,7 @@ def candidates(product: Product, target: Target, plain_weights: bool, constant_b
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     trace, plain_weights = current(), b.constant and not b.is_packed
     target = trace.target
-    ranked = candidates(product.typical(), target, plain_weights, b.constant)
+    ranked = candidates(product.typical(), target, plain_weights)
     streaming = gemv.candidates(product, b, target)
     offered: list[Candidate | Streaming] = [*ranked, *streaming] if target.software else [*streaming, *ranked]
     chosen = trace.choose(product.problem, lambda: offered, offered[0])
@@ -104,6 +105,17 @@ def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
         kernel = Gemm(product, b.constant, chosen, half)
         result = kernel_result(kernel, (a, staged(b) if half else b), product.shape, a.dtype)
     if half:  # its readers, which are not traced yet, may turn out to need 32 bits
-        blocking = next(each for each in (chosen, *ranked) if isinstance(each, Blocking))
-        result.in_single = Gemm(product, True, blocking), (a, b)
+        result.in_single = _in_single(product, b.constant, chosen, target), (a, b)
     return result
+
+
+def _in_single(product: Product, constant_b: bool, chosen: Candidate, target: Target) -> GemmKernel:
+    """What takes the place of a kernel on halves."""
+    ranked = candidates(product.typical(), replace(target, half=False), plain_weights=False)
+    best = chosen if isinstance(chosen, Blocking) else ranked[0]
+    if isinstance(best, Blocking):
+        return Gemm(product, constant_b, best)
+    assert isinstance(best, Fragments)
+    tiles = Tiles.of(best, target)
+    assert tiles is not None
+    return MatrixGemm(product, constant_b, tiles)

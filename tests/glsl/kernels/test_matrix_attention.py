@@ -1,0 +1,99 @@
+"""Attention on the matrix units. A recent lavapipe has them for halves; split operands need a GPU with bfloat16."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from harness import Session, assert_same, graph_model, normal, reference
+from onnx.helper import make_node
+from test_compute_kernels import LEFT_PADDING, attention_model
+from test_matrix_kernels import GPU
+
+from benchmarks.planning import DrySession
+from texelrt.device.vulkan.glslang import to_spirv
+from texelrt.glsl.kernels.compute.attention_matrix import QueryTile
+from texelrt.glsl.kernels.compute.matrices import Matrices
+
+pytestmark = [pytest.mark.vulkan, pytest.mark.parametrize("half", [True, False], ids=["half", "split"])]
+
+
+def check(model, all_feeds, half, tile=QueryTile(4, 32), kernel=None):  # noqa: B008
+    def choose(problem, candidates, default):
+        return tile if problem.startswith("attention") else default
+
+    with Session(model, "vulkan", choose=choose, precision="fp16" if half else "fp32") as session:
+        if not Matrices.of(session._runtime.compiler.target, half):
+            pytest.skip("the device has no such matrix unit")
+        for feeds in all_feeds:
+            assert_same(session.run(None, feeds), reference(model, feeds), atol=4e-3 if half else 5e-5)
+        names = {step.kernel.name for step in session.steps() if step.kernel.name.startswith("attention")}
+    assert names == {f"attention_matrix {tile} {'half' if half else 'split'}"} if kernel is None else kernel(names)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "mask", "tile"),
+    [
+        ((3, 19, 77, 10, 38), LEFT_PADDING, QueryTile(4, 32)),
+        ((1, 70, 128, 32, 32), normal(70, 128) > 0, QueryTile(2, 64)),
+        ((2, 9, 5, 64, 3), normal(2, 1, 1, 5), QueryTile(2, 32)),
+    ],
+)
+def test_sizes_and_masks(sizes, mask, tile, half):
+    model, feeds = attention_model(*sizes, mask)
+    check(model, [feeds], half, tile)
+
+
+def test_lengths_that_change(half):
+    model, _ = attention_model(2, 9, 9, 16, 16, normal(9))
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0 if value.name == "mask" else 2].dim_param = "length"
+    check(model, [attention_model(2, length, length, 16, 16, normal(length))[1] for length in (9, 32, 33, 7, 70)], half)
+
+
+def masked_attention(mask, constants):
+    feeds = {"q": normal(2, 9, 8), "k": normal(2, 8, 11) / 3, "v": normal(2, 11, 8)}
+    nodes = [
+        make_node("MatMul", ["q", "k"], ["scores"]),
+        make_node("Add", ["scores", "mask"], ["masked"]),
+        make_node("Softmax", ["masked"], ["softmax"]),
+        make_node("IsNaN", ["softmax"], ["empty"]),
+        make_node("Where", ["empty", "zero", "softmax"], ["weights"]),
+        make_node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    (constants if "mask" in constants else feeds)["mask"] = mask
+    return graph_model(nodes, feeds, ["y"], {"zero": np.float32(0), **constants}), feeds
+
+
+def test_rows_without_keys_give_zeros(half):
+    mask = normal(9, 11)
+    mask[2], mask[4, 3], mask[5, 1], mask[6, :5] = -np.inf, np.nan, np.inf, -np.inf
+    model, feeds = masked_attention(mask, {})
+    check(model, [feeds], half)
+
+
+def test_a_constant_mask_keeps_its_32_bits(half):
+    mask = normal(9, 11)
+    mask[2], mask[3, :4] = np.finfo(np.float32).min, -1e6  # in 16 bits, the first row would be wholly infinite
+    model, feeds = masked_attention(mask, {"mask": mask})
+    check(model, [feeds], half)
+
+
+def test_operands_too_large_for_halves_keep_32_bits(half):
+    feeds = {"q": normal(2, 9, 8), "k": normal(2, 8, 11) / 3, "x": normal(2, 11, 8)}
+    nodes = [
+        make_node("Mul", ["x", "large"], ["v"]),
+        make_node("MatMul", ["q", "k"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"]),
+        make_node("MatMul", ["weights", "v"], ["mean"]),
+        make_node("Div", ["mean", "large"], ["y"]),
+    ]
+    model = graph_model(nodes, feeds, ["y"], {"large": np.float32(1e6)})
+    check(model, [feeds], half, kernel=lambda names: names and not any(name.endswith("half") for name in names))
+
+
+def test_a_gpu_takes_the_units_unasked(half):
+    model, feeds = attention_model(12, 197, 197, 64, 64, normal(197))
+    steps = DrySession(model, replace(GPU, half=half)).plan(feeds).steps
+    (step,) = [step for step in steps if step.kernel.name.startswith("attention_matrix")]
+    assert step.kernel.name.endswith("half" if half else "split")
+    assert to_spirv(step.program.source)
