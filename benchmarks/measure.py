@@ -51,8 +51,8 @@ def measure(
         if error > peer.tolerance:
             failure = f"relative error {error:.1e} is above {peer.tolerance:.0e}"
             return Measurement(relative_error=error if np.isfinite(error) else None, failure=failure)
-        _time_runs(run, feeds, durations.warm_up_s, minimum_runs=0)
-        times_ms = _time_runs(run, feeds, durations.timed_s, MINIMUM_RUNS)
+        time_runs(run, feeds, durations.warm_up_s, minimum_runs=0)
+        times_ms = time_runs(run, feeds, durations.timed_s, MINIMUM_RUNS)
     return Measurement(statistics.median(times_ms), min(times_ms), len(times_ms), error, first_result_s)
 
 
@@ -71,7 +71,7 @@ def _norm(array: NDArray[Any]) -> np.floating[Any]:
     return np.sqrt(np.einsum("i,i", array.ravel(), array.ravel()))
 
 
-def _time_runs(run: Runner, feeds: Sequence[Feeds], budget_s: float, minimum_runs: int) -> list[float]:
+def time_runs(run: Runner, feeds: Sequence[Feeds], budget_s: float, minimum_runs: int) -> list[float]:
     times_ms: list[float] = []
     inputs = cycle(feeds)
     deadline = time.perf_counter() + budget_s

@@ -7,6 +7,7 @@ Its signature says what it needs:
   sizes; for an array, the plan holds only for that value. An attribute of the same name fills it in older opsets.
 - A tensor attribute arrives as a constant `Tensor`, a graph as a `Subgraph`, and a list as a tuple.
 - A keyword `opset` gets the model's opset, and `output_count` the number of outputs that the node lists.
+- `**keywords` get the other attributes of its schema.
 
 It returns a value, or a tuple of them for several outputs. A sequence is a list, and an empty optional is None.
 It raises ValueError for what is invalid; the tracer adds the node's name.
@@ -22,6 +23,8 @@ from functools import cache, cached_property
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_type_hints
+
+from onnx.defs import get_schema
 
 from texelrt.glsl.ir.kinds import Array, DType
 from texelrt.glsl.ir.tensor import Tensor
@@ -44,7 +47,7 @@ Value: TypeAlias = Tensor | list[Tensor] | None
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 
 
 class Subgraph(Protocol):
@@ -71,7 +74,11 @@ class Operator:
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.function).parameters
+        named = dict(inspect.signature(self.function).parameters)
+        rest = next((each for each in named.values() if each.kind is each.VAR_KEYWORD), None)
+        if rest is None:
+            return named
+        return named | {name: rest for name in get_schema(self.name, self.domain).attributes if name not in named}
 
     @cached_property
     def host_inputs(self) -> dict[int, HostForm]:

@@ -39,7 +39,7 @@ def bisect(lo: Operand, hi: Operand, span: int, holds: Callable[[Expr], Expr]) -
     return found
 
 
-def _ordered_bits(value: Expr) -> Expr:
+def ordered_bits(value: Expr) -> Expr:
     """An integer that orders as the float does, with both zeros equal and NaN greatest."""
     bits = call("float_bits", value).to(INT)
     size = bits & 0x7FFFFFFF
@@ -116,7 +116,7 @@ def sort_order(x: Tensor, count: int | None = None, *, descending: bool = False)
     if x.size == 0 or count == 0 or is_literal(size, 1):
         return views.full((*x.shape[:-1], count), 0, np.int32)
     rows = prod(x.shape[:-1])
-    keys = views.reshape(apply(_ordered_bits, x, dtype=np.int32) if is_float(x.dtype) else x, (rows, size))
+    keys = views.reshape(apply(ordered_bits, x, dtype=np.int32) if is_float(x.dtype) else x, (rows, size))
     precedes = Expr.__ge__ if descending else Expr.__le__
     if stays_small(size, _BLOCK) or stays_small(x.size * size, _MOST_COUNTED_PAIRS):
         runs = _counted(keys, size, count, precedes)

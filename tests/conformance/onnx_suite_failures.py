@@ -59,9 +59,8 @@ EXPECTED_FAILURES = [
     ),
     (
         UnsupportedError,
-        "the label encoders and trees of ai.onnx.ml are not implemented",
+        "the label encoders of ai.onnx.ml are not implemented",
         """ai_onnx_ml_label_encoder_string_int ai_onnx_ml_label_encoder_string_int_no_default
-        ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping
-        ai_onnx_ml_tree_ensemble_set_membership ai_onnx_ml_tree_ensemble_single_tree""",
+        ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping""",
     ),
 ]
