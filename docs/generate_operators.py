@@ -28,10 +28,11 @@ A model's own functions are expanded. [limits.md](limits.md) covers types and si
 |---|---|
 | native | A definition in `ops/`, compiled to shaders. |
 | schema body | The function body that the installed onnx gives it, expanded into other operators. |
-| host | NumPy finds all or part of the result: its size depends on values, or it needs strings or float64. |
+| host | NumPy finds all or part of the result: its size depends on values, or it needs strings, maps or float64. |
 
-Cast, Equal and the operators that move elements also use the host when they are given strings at run time.
-`session.stats().host_nodes` names every node that used it.
+Cast, Equal, lookup tables, classifiers and the operators that move elements also use the host for strings.
+`session.stats().host_nodes` names every node that used it. RegexFullMatch and Tokenizer need the `text` extra, and
+[classical-models.md](classical-models.md) covers ai.onnx.ml.
 
 "Reads" names the inputs that the host needs: shapes, axes, counts and conditions. One that comes from constants, shapes
 or small integer feeds costs nothing, and one that a shader computes makes the run wait for the GPU. One plan serves the

@@ -17,12 +17,13 @@ from texelrt.glsl.kernels.window import Window
 from texelrt.ops.choices import refuses_other_than
 from texelrt.ops.common import require
 from texelrt.ops.conv import add_bias
-from texelrt.ops.registry import Ints, operator
+from texelrt.ops.registry import MICROSOFT, Ints, operator
 from texelrt.ops.resize import cubic_weight
 from texelrt.ops.windows import sliding_window
 
 _FARTHEST = 2.0**30  # a coordinate is held within this, so that it fits an index
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
+_REFUSES_MODES = refuses_other_than(mode=tuple(_TAPS), padding_mode=("zeros", "border", "reflection"))
 
 
 def _folded(at: Expr, size: int, padding: str, align_corners: int) -> Expr:
@@ -59,9 +60,8 @@ def _sample(
     return total([taps] * len(image), term)
 
 
-@operator(
-    "GridSample", 16, refuses=refuses_other_than(mode=tuple(_TAPS), padding_mode=("zeros", "border", "reflection"))
-)
+@operator("GridSample", domain=MICROSOFT, refuses=_REFUSES_MODES)
+@operator("GridSample", 16, refuses=_REFUSES_MODES)
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:

@@ -21,6 +21,7 @@ class ValueType:
     shape: tuple[Dimension, ...] | None = None
     element: ValueType | None = None
     text: str = ""  # as onnxruntime prints it: "tensor(float)", "seq(tensor(int64))"
+    entries: tuple[np.dtype[Any], np.dtype[Any]] | None = None  # the types of a map's keys and values
 
 
 @dataclass(frozen=True)

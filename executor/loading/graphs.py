@@ -99,7 +99,12 @@ class GraphReader:
             field = _value_field(proto, subject)
             stored = getattr(proto, field)
             types[name] = _FIELD_TYPES[field]
-            if field in _LIST_FIELDS:
+            if field in ("floats", "ints"):  # a forest has millions
+                values[name] = tuple(stored[:])
+            elif field == "strings":
+                texts = {item: as_text(item) for item in set(stored)}
+                values[name] = tuple(map(texts.__getitem__, stored))
+            elif field in _LIST_FIELDS:
                 values[name] = tuple(self._attribute_item(item, subject) for item in stored)
             else:
                 values[name] = self._attribute_item(stored, subject)

@@ -117,6 +117,8 @@ def _type_fault(op_type: str, domain: str, opset: int, *dtypes: np.dtype[Any] | 
         if dtype is None:
             continue
         parameter, found = parameters[min(index, len(parameters) - 1)], tensor_type_text(dtype)
+        if dtype.hasobject and all(each.startswith("map(") for each in parameter.types):
+            continue  # a map travels in a tensor of objects
         if found not in parameter.types:
             allowed = ", ".join(sorted(parameter.types))
             return f"input {index} ({parameter.name}) is {found}, and opset {opset} allows only {allowed}"

@@ -50,7 +50,9 @@ def read_type(proto: onnx.TypeProto, subject: str) -> ValueType:
             return ValueType("optional", element=element, text=f"optional({element.text})")
         case "map_type":
             key, value = _element_name(proto.map_type.key_type, subject), read_type(proto.map_type.value_type, subject)
-            return ValueType("other", text=f"map({key},{value.text})")
+            key_type = DTYPES.get(proto.map_type.key_type)
+            entries = None if key_type is None or value.dtype is None else (key_type, value.dtype)
+            return ValueType("other", text=f"map({key},{value.text})", entries=entries)
         case "sparse_tensor_type":
             element_name = _element_name(proto.sparse_tensor_type.elem_type, subject)
             return ValueType("other", text=f"sparse_tensor({element_name})")

@@ -1,0 +1,62 @@
+"""MurmurHash3, in its 32-bit form for x86. One definition serves shaders and, for strings, the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from texelrt.glsl.errors import UnsupportedError
+from texelrt.glsl.ir.algebra import call
+from texelrt.glsl.ir.expr import Expr, const
+from texelrt.glsl.ir.kinds import FLOAT, UINT, Array
+from texelrt.glsl.ir.tensor import Tensor, apply
+from texelrt.ops.common import on_host
+from texelrt.ops.registry import MICROSOFT, operator
+
+_HASHED_NUMBERS = ("int32", "uint32", "int64", "uint64", "float32")
+
+
+def _murmur(words: Sequence[Any], length: int, seed: int, word: Callable[[int], Any]) -> Any:
+    """Of `length` bytes, padded with zeros to whole words. `word` makes an unsigned 32-bit number like them."""
+
+    def rotated(value: Any, bits: int) -> Any:
+        return value << word(bits) | value >> word(32 - bits)
+
+    state = word(seed % 2**32)
+    for at, value in enumerate(words):
+        state = state ^ rotated(value * word(0xCC9E2D51), 15) * word(0x1B873593)
+        if at < length // 4:
+            state = rotated(state, 13) * word(5) + word(0xE6546B64)
+    state = state ^ word(length)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        state = (state ^ state >> word(shift)) * word(factor)
+    return state ^ state >> word(16)
+
+
+@operator("MurmurHash3", domain=MICROSOFT)
+def murmur_hash(x: Tensor, *, positive: int = 1, seed: int = 0) -> Tensor:
+    dtype = np.uint32 if positive else np.int32
+
+    def of_strings(strings: Array) -> Array:
+        with np.errstate(over="ignore"):
+            hashes = [
+                _murmur(list(np.frombuffer(data + bytes(-len(data) % 4), "<u4")), len(data), seed, np.uint32)
+                for data in map(str.encode, strings.flat)
+            ]
+        return np.array(hashes, np.uint32).view(dtype).reshape(strings.shape)
+
+    def of_number(value: Expr) -> Expr:
+        words = [call("float_bits", value) if value.kind is FLOAT else value.to(UINT)]
+        if x.dtype.itemsize == 8:
+            words.append((value >> 16 >> 16).to(UINT))
+        hashed: Expr = _murmur(words, x.dtype.itemsize, seed, partial(const, kind=UINT))
+        return hashed
+
+    if x.dtype.hasobject:
+        return on_host(of_strings, x)
+    if x.dtype.name not in _HASHED_NUMBERS:
+        raise UnsupportedError(f"hashing {x.dtype} is not implemented")
+    return apply(of_number, x, dtype=dtype)
