@@ -15,6 +15,7 @@ from texelrt.device.protocol import DeviceValue
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.loading.declared_shapes import check_shapes
 from texelrt.loading.graph import Graph, ValueType
+from texelrt.ops.maps import Maps
 from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.growing import GrowingTensor
 
@@ -78,6 +79,8 @@ def _convert(value: object, declared: ValueType, subject: str) -> object:
             if not isinstance(value, list | tuple):
                 raise InputError(f"{subject} is a sequence, so it takes a list of arrays, not {type(value).__name__}")
             return [_convert(item, element, f"item {index} of {subject}") for index, item in enumerate(value)]
+        case "other" if declared.entries is not None:
+            return _as_map(value, *declared.entries, subject)
         case "other":
             raise UnsupportedError(f"{subject} has the type {declared.text}, which texelrt does not implement")
     if isinstance(value, OrtValue):
@@ -100,6 +103,16 @@ def _convert(value: object, declared: ValueType, subject: str) -> object:
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     _check_dtype(native, declared.dtype, subject)
     return np.asarray(array, native, order="C")
+
+
+def _as_map(value: object, key_type: np.dtype[Any], value_type: np.dtype[Any], subject: str) -> NDArray[Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{subject} is a map, so it takes a dict, not {type(value).__name__}")
+    keys = _from_python(list(value), key_type, f"the list of keys of {subject}")
+    values = _from_python(list(value.values()), value_type, subject)
+    if keys.ndim != 1 or values.ndim != 1:
+        raise InputError(f"{subject} must map single keys to single values")
+    return Maps(keys, values).boxed()
 
 
 def _check_dtype(found: np.dtype[Any], declared: np.dtype[Any] | None, subject: str) -> None:

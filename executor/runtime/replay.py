@@ -28,6 +28,7 @@ from texelrt.glsl.errors import InputError, LimitError, TexelError, error_at
 from texelrt.glsl.ir.evaluate import evaluate
 from texelrt.glsl.ir.kinds import is_float, is_numeric
 from texelrt.glsl.ir.tracing import Trace
+from texelrt.ops.maps import unboxed
 from texelrt.runtime.growing import GrowingTensor
 from texelrt.runtime.stack import Stack
 from texelrt.runtime.workspace import Workspace
@@ -73,10 +74,10 @@ class Replay:
 
     def outputs(self, segment: Segment) -> list[Any]:
         if self.destinations is None:
-            return [self._fetch(result) for result in segment.results]
+            return [unboxed(self._fetch(result)) for result in segment.results]
         results = [self._deliver(result, *each) for result, each in zip(segment.results, self.destinations.items())]
         self.workspace.device.check("running the model")
-        return results
+        return list(map(unboxed, results))
 
     def choose(self, branches: Branches, answer: Answer) -> Segment | None:
         self.has_started = True
