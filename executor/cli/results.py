@@ -12,10 +12,17 @@ from texelrt.glsl.errors import InputError
 
 
 def plain_arrays(outputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-    """Arrays that NumPy can save without pickling. A sequence gives NAME[0], NAME[1]..., and an empty optional none."""
-    arrays = {}
+    """Arrays that NumPy can save without pickling. A sequence gives NAME[0], NAME[1]..., and an empty optional none.
+
+    Maps give their values as NAME, with a row for each map of a sequence, and their keys as NAME.keys.
+    """
+    arrays: dict[str, NDArray[Any]] = {}
     for name, value in outputs.items():
-        if isinstance(value, list):
+        maps = value if isinstance(value, list) else [value]
+        if maps and isinstance(maps[0], dict):
+            rows = np.array([list(each.values()) for each in maps])
+            arrays |= {name: rows if maps is value else rows[0], f"{name}.keys": np.array(list(maps[0]))}
+        elif isinstance(value, list):
             arrays.update({f"{name}[{index}]": _plain(item) for index, item in enumerate(value)})
         elif value is not None:
             arrays[name] = _plain(value)

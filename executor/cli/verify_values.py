@@ -80,6 +80,8 @@ def _difference(got: Any, expected: Any) -> tuple[float, str]:
     """The norm of the difference over that of `expected`, and in words. It is infinite where equality is due."""
     if _outline(got) != _outline(expected):
         return np.inf, f"it is {_outline(got)}, and onnxruntime's is {_outline(expected)}"
+    if isinstance(expected, dict):
+        return _difference(*(np.array([each[key] for key in expected]) for each in (got, expected)))
     if expected is None or isinstance(expected, list):
         return max(map(_difference, got or (), expected or ()), default=(0.0, "equal"))
     if not is_float(expected.dtype):
@@ -94,6 +96,8 @@ def _difference(got: Any, expected: Any) -> tuple[float, str]:
 
 
 def _outline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"a map of {sorted(value)}"
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     return "empty" if value is None else f"{value.dtype}{list(value.shape)}"
