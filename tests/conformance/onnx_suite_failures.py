@@ -45,22 +45,4 @@ EXPECTED_FAILURES = [
         "the expansion computes with 2^31 as an int64, which has 32 bits on the GPU",
         "unpack_uint32_axis_expanded",
     ),
-    (
-        UnsupportedError,
-        "ImageDecoder is not implemented: decoding files is no work for a shader",
-        """image_decoder_decode_bmp_rgb image_decoder_decode_jpeg2k_rgb image_decoder_decode_jpeg_bgr
-        image_decoder_decode_jpeg_grayscale image_decoder_decode_jpeg_rgb image_decoder_decode_png_rgb
-        image_decoder_decode_pnm_rgb image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb""",
-    ),
-    (
-        UnsupportedError,
-        "RegexFullMatch is not implemented: it needs RE2, and Python's patterns differ and can take exponential time",
-        "regex_full_match_basic regex_full_match_email_domain regex_full_match_empty",
-    ),
-    (
-        UnsupportedError,
-        "the label encoders of ai.onnx.ml are not implemented",
-        """ai_onnx_ml_label_encoder_string_int ai_onnx_ml_label_encoder_string_int_no_default
-        ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping""",
-    ),
 ]

@@ -10,6 +10,7 @@ import texelrt
 
 EXACT = {7, 9, 12, 13, 17, 19, 22, 23, 24, 25, 31, 63}
 TOLERANCES = {28: (1e-3, 0), 30: (1e-6, 0), 62: (1e-6, 0), 64: (1e-2, 0), 65: (1e-2, 0)} | dict.fromkeys(EXACT, (0, 0))
+HOST_NODES = {46: ["ZipMap node 'odds'"], 47: ["CategoryMapper node 'i'"]}
 RUN_TIME_INPUTS = {31: "i"}  # otherwise the first input
 
 
@@ -45,7 +46,7 @@ def test_matches_onnxruntime(number, initializers):
         with Session(model, backend, precision=precision_of(number), **limits) as session:
             for feeds, outputs in zip(runs, expected):
                 assert_same(session.run(None, feeds), outputs, *TOLERANCES.get(number, ()))
-            assert session.stats().host_nodes == []
+            assert session.stats().host_nodes == HOST_NODES.get(number, [])
             assert_valid_webgl2(session)
 
 

@@ -22,6 +22,11 @@ def test_generated_grid_sample(image, mode, padding, align_corners):
     check_node("GridSample", inputs, mode=mode, padding_mode=padding, align_corners=align_corners)
 
 
+def test_the_grid_sample_of_onnxruntime():
+    inputs = [normal(2, 3, 4, 5), normal(2, 3, 3, 2)]
+    check_node("GridSample", inputs, domain="com.microsoft", mode="bicubic", padding_mode="border", align_corners=1)
+
+
 def test_points_far_outside_are_zero():
     grid = np.float32([[[[1e20, 0], [0, -np.inf]]]])
     check_node("GridSample", [normal(1, 1, 3, 3), grid], opset=16, expected=[np.zeros((1, 1, 1, 2), np.float32)])

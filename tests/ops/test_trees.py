@@ -155,6 +155,10 @@ def test_one_plan_serves_every_batch(backend):
         assert [each.shape for each in session.run(None, {"in0": rows(0)})] == [(0,), (0, 3)]
 
 
+def test_half_precision_rounds_neither_features_nor_weights():
+    check(*ml_model("TreeEnsembleRegressor", rows(), **grown("target", dense([0])), n_targets=1), precision="fp16")
+
+
 def test_tables_and_results_in_several_pieces():
     model, feeds = ml_model("TreeEnsembleRegressor", rows(150), **grown("target", dense(range(5)), 9), n_targets=5)
     check_model(model, feeds, paths=["fragment"], texture_size=16)

@@ -87,8 +87,11 @@ def reference(model, feeds):
 
 def assert_same(got, expected, rtol=1e-4, atol=1e-5):
     """Types and shapes are equal, integers exact, and floats close."""
+    if isinstance(expected, dict):
+        assert type(got) is dict and got.keys() == expected.keys()
+        got, expected = (np.array([each[key] for key in expected]) for each in (got, expected))
     if isinstance(expected, list):
-        assert len(got) == len(expected)
+        assert isinstance(got, list | tuple) and len(got) == len(expected)
         for each, wanted in zip(got, expected):
             assert_same(each, wanted, rtol, atol)
         return
