@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from texelrt.glsl.ir.expr import Expr, variable
 from texelrt.glsl.ir.kinds import FLOAT, Array
 from texelrt.glsl.ir.reduce import Combine, neutral, over
 from texelrt.glsl.ir.sizes import ceil_div, hint
-from texelrt.glsl.ir.tensor import Tensor, compute, constant, kernel_result
+from texelrt.glsl.ir.tensor import Tensor, checked_shape, compute, constant, kernel_result
 from texelrt.glsl.ir.tracing import current
 
 MISSING_IS_TRUE, TESTS_EQUALITY, FLAG_BITS = 1, 2, 2
@@ -109,14 +110,30 @@ def _integers(shader: Shader, name: str, extents: Mapping[str, int], values: Cal
     shader.function(f"{result} {name}({', '.join(f'int {each}' for each in extents)})", emitter)
 
 
-def _schedule(tables: ForestTables, members: Sequence[Array], parts: int) -> Array:
-    """Where in this array the roots of each share start, and then those roots. A block's parts are equally deep."""
-    starts, first = [], len(members) * parts + 1
-    for trees in members:
+class _Visits(NamedTuple):
+    """Each block's trees, end to end."""
+
+    roots: Array
+    trips_before: Array  # each visit, and the end
+    firsts: Array  # the first visit of each block, and the end
+
+    @classmethod
+    def of(cls, tables: ForestTables, blocks: int, texels: int) -> _Visits:
+        first_blocks = tables.first_quads // texels
+        counts = np.maximum(tables.last_quads // texels - first_blocks + 1, 0)
+        current().check_host_bytes(32 * (blocks + int(counts.sum())), "its trees for each block of targets")
+        trees = np.arange(len(counts)).repeat(counts)
+        visited = np.arange(len(trees)) + (first_blocks + counts - counts.cumsum())[trees]
+        trees = trees[np.argsort(visited, kind="stable")]
         trips = np.cumsum(np.r_[0, tables.depths[trees] + _TRIPS_AROUND_A_TREE])
-        starts.append(first + np.searchsorted(trips, np.arange(parts) * trips[-1] // parts))
-        first += len(trees)
-    return np.concatenate([*starts, [first], *(tables.roots[trees] for trees in members)])
+        return cls(tables.roots[trees], trips, np.cumsum(np.r_[0, np.bincount(visited, minlength=blocks)]))
+
+    def schedule(self, parts: int) -> Array:
+        """Where in this array the roots of each share start, and then those roots. A block's parts are equally deep."""
+        edges = self.trips_before[self.firsts]
+        cuts = edges[:-1, None] + np.diff(edges)[:, None] * np.arange(parts) // parts
+        starts = np.searchsorted(self.trips_before, np.append(cuts, edges[-1]))
+        return np.concatenate([starts + len(starts), self.roots])
 
 
 def walk(keys: Tensor, tables: ForestTables, targets: int, combine: Combine, *, in_order: bool = False) -> Tensor:
@@ -129,21 +146,19 @@ def walk(keys: Tensor, tables: ForestTables, targets: int, combine: Combine, *, 
         raise LimitError(f"a tree is {deepest:,} tests deep, and the limit is {_DEEPEST:,}")
     blocks = ceil_div(quads(targets), _MOST_QUADS if trace.target.backend == "compute" else 1)
     texels = ceil_div(quads(targets), blocks)
-    trace.check_host_bytes(8 * blocks * len(tables.roots), "its trees for each block of targets")
-    firsts, lasts = tables.first_quads // texels, tables.last_quads // texels
-    members = [np.flatnonzero((firsts <= block) & (block <= lasts)) for block in range(blocks)]
-    trips = [int((tables.depths[trees] + _TRIPS_AROUND_A_TREE).sum()) for trees in members]
+    visits = _Visits.of(tables, blocks, texels)
+    most_trees, most_trips = (int(np.diff(each).max()) for each in (visits.firsts, visits.trips_before[visits.firsts]))
     filling = 1 if in_order else ceil_div(trace.target.processors * _INVOCATIONS_A_PROCESSOR, blocks * hint(rows))
     # The parts' results are combined in one more loop, so that is kept about as long as a part's.
-    parts = max(1, ceil_div(max(trips), _TRIPS_IN_A_PART), min(filling, int(max(map(len, members)) ** 0.5)))
+    parts = max(1, ceil_div(most_trips, _TRIPS_IN_A_PART), min(filling, isqrt(most_trees)))
+    shape = checked_shape((blocks, parts, texels, rows, 4))
     inputs = (
         keys,
         constant(tables.nodes, np.int32),
         constant(tables.weights, np.float32),
-        constant(_schedule(tables, members, parts), np.int32),
+        constant(visits.schedule(parts), np.int32),
     )
-    shape = (blocks, parts, texels, rows, 4)
-    partial = kernel_result(_Walk(combine, rows, sum(trips)), inputs, shape, np.dtype(np.float32))
+    partial = kernel_result(_Walk(combine, rows, int(visits.trips_before[-1])), inputs, shape, np.dtype(np.float32))
 
     def element(row: Expr, target: Expr) -> Expr:
         quad = target // 4

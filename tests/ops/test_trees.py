@@ -159,6 +159,13 @@ def test_half_precision_rounds_neither_features_nor_weights():
     check(*ml_model("TreeEnsembleRegressor", rows(), **grown("target", dense([0])), n_targets=1), precision="fp16")
 
 
+def test_millions_of_targets_that_no_tree_weighs():
+    expected = np.zeros((1, 2**21), np.float32)
+    expected[0, 0] = 2
+    model, feeds = ml_model("TreeEnsembleRegressor", np.ones((1, 1), np.float32), **stump(n_targets=2**21))
+    check_model(model, feeds, [expected], paths=["compute"])
+
+
 def test_tables_and_results_in_several_pieces():
     model, feeds = ml_model("TreeEnsembleRegressor", rows(150), **grown("target", dense(range(5)), 9), n_targets=5)
     check_model(model, feeds, paths=["fragment"], texture_size=16)

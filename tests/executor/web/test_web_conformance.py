@@ -17,7 +17,7 @@ from texelrt.web.bundle import array_type
 
 FAIL_EVERYWHERE = {f"test_{name}" for _, _, names in EXPECTED_FAILURES for name in names.split()}
 # They need the host whenever their inputs are feeds: for a size, a branch or a trip count.
-REFUSED = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
+REFUSED = {"Compress", "If", "ImageDecoder", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
 REFUSED |= {"BlackmanWindow", "HammingWindow", "HannWindow"}
 
 
