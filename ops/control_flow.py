@@ -110,6 +110,7 @@ def batched_scan(
 ) -> tuple[Tensor, ...]:
     """Every tensor starts with a batch axis. Scan outputs are padded with zeros."""
     require(0 < num_scan_inputs <= len(inputs), f"it cannot scan {num_scan_inputs} of its {len(inputs)} inputs")
+    require(all(x.rank >= 2 for x in inputs[-num_scan_inputs:]), "a scanned input needs a batch and a sequence axis")
     carried, (batch, longest) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
     current().check_trips(batch * max(longest, 1))
     lengths = (longest,) * batch if sequence_lens is None else sequence_lens

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, inside, select
@@ -14,7 +14,7 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.reduce import reduce, total
 from texelrt.glsl.ir.tensor import Tensor, apply, broadcast_shapes, compute
 from texelrt.ops.choices import refuses_other_than
-from texelrt.ops.common import axes_in, axis_of, require
+from texelrt.ops.common import axes_in, axis_of, element_type, require
 from texelrt.ops.reductions import mapped, mean, retyped, sum_of_squares, widened
 from texelrt.ops.registry import Ints, operator
 
@@ -130,7 +130,8 @@ def layer_normalization(
     stash_type: int = TensorProto.FLOAT,
 ) -> tuple[Tensor, Tensor, Tensor]:
     average, centred, variance = moments(x, range(axis_of(axis, x.rank), x.rank))
-    inverse, stash = _inverse_deviation(variance, epsilon), helper.tensor_dtype_to_np_dtype(stash_type)
+    stash = element_type(stash_type or TensorProto.FLOAT)  # some exporters write 0, for "undefined"
+    inverse = _inverse_deviation(variance, epsilon)
     return _affine(centred * inverse, scale, bias, x.dtype), retyped(average, stash), retyped(inverse, stash)
 
 

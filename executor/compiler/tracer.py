@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from texelrt.compiler.diagnosis import diagnose
 from texelrt.compiler.residents import Residents
 from texelrt.glsl.errors import LimitError, ModelError, TexelError, UnsupportedError, error_at, has_origin
 from texelrt.glsl.ir.kinds import Array, DType
@@ -180,7 +181,7 @@ class Tracer:
         except ValueError as error:
             raise failure(self.invalid, str(error)) from error
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError) as error:
-            raise failure(self.invalid, f"its inputs or attributes are invalid ({error})") from error
+            raise failure(self.invalid, diagnose(error, node, operator)) from error
         except (MemoryError, RecursionError) as error:
             lacking = "memory" if isinstance(error, MemoryError) else "stack"
             raise failure(LimitError, f"the host has not enough {lacking} for it") from error
