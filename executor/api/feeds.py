@@ -56,6 +56,8 @@ class FeedChecker:
             elif name in self._types:
                 value = _convert(value, self._types[name], f"input {name!r}")
                 shapes.append((name, getattr(value, "shape", None)))
+            elif value is None:  # onnxruntime takes it for an optional input, whatever its name
+                continue
             else:
                 raise InputError(f"the model has no input {name!r}; its inputs are {list(self._types)}")
             prepared[name] = value
