@@ -6,23 +6,40 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from texelrt.api.io_binding import IOBinding, OrtValue
+    from texelrt.api.allocators import (
+        OrtAllocatorType,
+        OrtArenaCfg,
+        OrtMemoryInfo,
+        OrtMemType,
+        create_and_register_allocator,
+        create_and_register_allocator_v2,
+        set_global_thread_pool_sizes,
+    )
+    from texelrt.api.io_binding import IOBinding
     from texelrt.api.options import (
         ExecutionMode,
         ExecutionOrder,
         GraphOptimizationLevel,
         NodeArg,
+        OrtExecutionProviderDevicePolicy,
         RunOptions,
         SessionOptions,
         disable_telemetry_events,
         enable_telemetry_events,
         get_all_providers,
         get_available_providers,
+        get_build_info,
         get_device,
+        get_ep_devices,
+        get_version_string,
+        has_collective_ops,
         preload_dlls,
+        print_debug_info,
         set_default_logger_severity,
         set_default_logger_verbosity,
+        set_seed,
     )
+    from texelrt.api.ort_value import OrtDevice, OrtValue, copy_tensors
     from texelrt.api.session import InferenceSession, Stats
     from texelrt.denoising.denoiser import Denoiser
     from texelrt.device.discovery import devices
@@ -32,6 +49,7 @@ if TYPE_CHECKING:
     from texelrt.limits import Limits
     from texelrt.loading.graph import ModelMetadata
     from texelrt.runtime.device_tensor import DeviceTensor
+    from texelrt.standin.replacement import replace_onnxruntime
     from texelrt.web.export import export
 
 __version__ = "0.1.0"
@@ -52,6 +70,12 @@ __all__ = [
     "ModelError",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
@@ -59,24 +83,40 @@ __all__ = [
     "TexelError",
     "TextureView",
     "UnsupportedError",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "devices",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "export",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
     "preload_dlls",
+    "print_debug_info",
+    "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
 
 # Each name's module is imported at its first use, so that `import texelrt` itself loads nothing.
 _NAMES_BY_MODULE = {
-    "api.io_binding": "IOBinding OrtValue",
-    "api.options": "ExecutionMode ExecutionOrder GraphOptimizationLevel NodeArg RunOptions SessionOptions "
-    "disable_telemetry_events enable_telemetry_events get_all_providers get_available_providers get_device "
-    "preload_dlls set_default_logger_severity set_default_logger_verbosity",
+    "api.allocators": "OrtAllocatorType OrtArenaCfg OrtMemType OrtMemoryInfo create_and_register_allocator "
+    "create_and_register_allocator_v2 set_global_thread_pool_sizes",
+    "api.io_binding": "IOBinding",
+    "api.options": "ExecutionMode ExecutionOrder GraphOptimizationLevel NodeArg OrtExecutionProviderDevicePolicy "
+    "RunOptions SessionOptions disable_telemetry_events enable_telemetry_events get_all_providers "
+    "get_available_providers get_build_info get_device get_ep_devices get_version_string "
+    "has_collective_ops preload_dlls print_debug_info set_default_logger_severity "
+    "set_default_logger_verbosity set_seed",
+    "api.ort_value": "OrtDevice OrtValue copy_tensors",
     "api.session": "InferenceSession Stats",
     "denoising.denoiser": "Denoiser",
     "device.discovery": "devices",
@@ -86,6 +126,7 @@ _NAMES_BY_MODULE = {
     "limits": "Limits",
     "loading.graph": "ModelMetadata",
     "runtime.device_tensor": "DeviceTensor",
+    "standin.replacement": "replace_onnxruntime",
     "web.export": "export",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -1,8 +1,10 @@
-"""ONNX's standard backend interface: `prepare`, `run_model`, `run_node`, `supports_device` and `is_compatible`."""
+"""ONNX's standard backend interface, and the `run` that onnxruntime adds to it."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from texelrt.limits import Limits
 from texelrt.loading.loader import load_model
 from texelrt.loading.support import require_support
 
-__all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["PreparedModel", "is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
 
 _SESSION_KEYWORDS = ("sess_options", "backend", "precision")
 
@@ -34,6 +36,9 @@ class PreparedModel(BackendRep):
         return outputs
 
 
+Preparable = onnx.ModelProto | str | os.PathLike[str] | bytes | InferenceSession | PreparedModel
+
+
 class TexelBackend(Backend):
     """To ONNX's tools a device is where the arrays are, so it is "CPU"; "GPU" means the same, and "GPU:1" picks one."""
 
@@ -43,16 +48,21 @@ class TexelBackend(Backend):
         return kind in ("CPU", "GPU") and (not number or number.isdecimal())
 
     @classmethod
-    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    def is_compatible(cls, model: onnx.ModelProto, device: str | None = "CPU", **kwargs: Any) -> bool:
         try:
             require_support(load_model(model, Limits()))
         except UnsupportedError:
             return False
-        return cls.supports_device(device)
+        return cls.supports_device(device or "CPU")
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+    def prepare(cls, model: Preparable, device: str | None = "CPU", **kwargs: Any) -> PreparedModel:
         """`sess_options`, `backend` and `precision` go to the `InferenceSession`. Other keywords have no effect."""
+        if isinstance(model, PreparedModel):
+            return model
+        if isinstance(model, InferenceSession):
+            return PreparedModel(model)
+        device = device or "CPU"
         if not cls.supports_device(device):
             raise DeviceError(f'the device must be "CPU", "GPU" or "GPU:<number>", not {device!r}')
         kind, _, number = device.partition(":")
@@ -62,9 +72,9 @@ class TexelBackend(Backend):
         )
 
     @classmethod
-    def run_model(cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    def run_model(cls, model: Preparable, inputs: Any, device: str | None = "CPU", **kwargs: Any) -> tuple[Any, ...]:
         prepared = cls.prepare(model, device, **kwargs)
-        with prepared.session:
+        with nullcontext() if isinstance(model, PreparedModel | InferenceSession) else prepared.session:
             return prepared.run(inputs)
 
     @classmethod
@@ -84,6 +94,11 @@ class TexelBackend(Backend):
         opsets = {"": onnx.defs.onnx_opset_version(), node.domain: kwargs.get("opset_version", newest)}
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()])
         return cls.run_model(model, feeds, device, **kwargs)
+
+
+def run(model: Preparable, inputs: Any, device: str | None = None, **kwargs: Any) -> list[Any]:
+    """`run_model` as onnxruntime's backend has it, which gives a list."""
+    return list(TexelBackend.run_model(model, inputs, device, **kwargs))
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:

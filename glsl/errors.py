@@ -11,11 +11,19 @@ class ModelError(TexelError):
     """The model, or another file that texelrt parses, is damaged or invalid."""
 
 
+class MissingModelError(ModelError):
+    """There is no file at the model's path."""
+
+
+class UndecodableModelError(ModelError):
+    """The bytes are not ONNX's protobuf."""
+
+
 class UnsupportedError(TexelError):
     """The model is valid, but uses something that texelrt does not implement."""
 
 
-class InputError(TexelError):
+class InputError(TexelError, ValueError):
     """A feed or an argument does not fit the model."""
 
 

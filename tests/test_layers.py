@@ -18,7 +18,8 @@ MAY_IMPORT = {
 }
 # What is in each folder, from the top down. An entry imports only from those after it.
 STAGES = {
-    "executor": "__main__ cli backend __init__ web denoising tuning api tiling runtime device compiler loading limits",
+    "executor": "__main__ cli __init__ standin backend web denoising tuning api tiling runtime device compiler "
+    "loading limits",
     "executor/device": "discovery vulkan opengl locking host_copies forks protocol __init__",
     "glsl": "kernels codegen ir target errors __init__",
 }

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import moderngl
@@ -72,7 +71,6 @@ def before(example, names):
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "onnxruntime", sys.modules.get("onnxruntime"))  # an example replaces it
     with application_context() as context:
         context._screen = context.framebuffer(context.texture((8, 8), 4))  # as if it had a window
         names = setting(page, context)
@@ -101,7 +99,7 @@ def test_links_lead_somewhere(page):
             assert section in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-def test_the_api_page_names_everything_public():
-    text = (ROOT / "docs" / "api.md").read_text("utf-8")
-    public = [*texelrt.__all__, *(name for name in vars(texelrt.InferenceSession) if not name.startswith("_"))]
+def test_the_api_pages_name_everything_public():
+    text = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("api.md", "onnxruntime.md"))
+    public = [*texelrt.__all__, *(name for name in dir(texelrt.InferenceSession) if not name.startswith("_"))]
     assert [name for name in public if not re.search(rf"\b{name}\b", text)] == []

@@ -22,13 +22,17 @@ RELEASE = Path(__file__).parent / "release"
 
 
 def test_the_released_api_is_kept():
-    assert broken_promises(json.loads((RELEASE / "api.json").read_text("utf-8")), listing()) == []
+    released = json.loads((RELEASE / "api.json").read_text("utf-8"))
+    del released["texelrt.IOBinding.bind_input"]  # it took any arguments, and refused every call
+    assert broken_promises(released, listing()) == []
 
 
 @pytest.mark.parametrize(
     ("changed", "breaks"),
     [
         (lambda a, b=1, d=3, *, c=2, e=4, **more: None, False),
+        (lambda a=None, b=1, *, c=2: None, False),
+        (lambda a, b, *, c=2: None, True),
         (lambda a, *, c=2: None, True),
         (lambda a, d=3, b=1, *, c=2: None, True),
         (lambda a, renamed=1, *, c=2: None, True),

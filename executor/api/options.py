@@ -7,14 +7,22 @@ would change a model's results is refused.
 from __future__ import annotations
 
 import logging
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from importlib import import_module
 
+from texelrt.device.discovery import devices
 from texelrt.glsl.errors import InputError, UnsupportedError
 from texelrt.limits import Limits
 from texelrt.loading.graph import Dimension, ValueInfo
 
 PROVIDER = "TexelExecutionProvider"
+CPU_PROVIDER = "CPUExecutionProvider"
+ONNXRUNTIME_VERSION = "1.32.0"  # whose interface this is
+
+random_seed: int | None = None  # for the sessions that are opened from now on
 
 # Indexed by onnxruntime's severity: verbose, info, warning, error, fatal.
 _LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
@@ -39,10 +47,20 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class OrtExecutionProviderDevicePolicy(IntEnum):
+    DEFAULT = 0
+    PREFER_CPU = 1
+    PREFER_NPU = 2
+    PREFER_GPU = 3
+    MAX_PERFORMANCE = 4
+    MAX_EFFICIENCY = 5
+    MIN_OVERALL_POWER = 6
+
+
 # With slots, a misspelt setting is an AttributeError, as it is in onnxruntime.
 @dataclass(kw_only=True, slots=True)
 class SessionOptions:
-    """Only `limits` has an effect."""
+    """Only `limits`, `enable_mem_reuse`, `optimized_model_filepath` and the profile's two settings have an effect."""
 
     limits: Limits = field(default_factory=Limits)
     enable_cpu_mem_arena: bool = True
@@ -78,6 +96,19 @@ class SessionOptions:
     def add_provider(self, provider: str, options: dict[str, str]) -> None:
         """No effect: every model runs on texelrt's own provider."""
 
+    def add_provider_for_devices(self, devices: Sequence[object], options: Mapping[str, str]) -> None:
+        """No effect."""
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        """No effect."""
+
+    def set_provider_selection_policy_delegate(self, delegate: Callable[..., object]) -> None:
+        """No effect."""
+
+    def has_providers(self) -> bool:
+        """None is ever added."""
+        return False
+
     def register_custom_ops_library(self, path: str) -> None:
         """No effect: a model that uses the library's operators is refused when it is opened."""
 
@@ -86,6 +117,9 @@ class SessionOptions:
 
     def add_external_initializers(self, names: list[str], values: list[object]) -> None:
         raise UnsupportedError("initializers cannot be given through SessionOptions; open the model by its path")
+
+    def add_external_initializers_from_files_in_memory(self, *names_buffers_and_lengths: Sequence[object]) -> None:
+        self.add_external_initializers([], [])
 
 
 @dataclass(kw_only=True, slots=True)
@@ -128,7 +162,7 @@ class NodeArg:
 
 def get_available_providers() -> list[str]:
     """The CPU provider is listed because clients ask for it by name, after checking that it is here."""
-    return [PROVIDER, "CPUExecutionProvider"]
+    return [PROVIDER, CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
@@ -137,6 +171,36 @@ def get_all_providers() -> list[str]:
 
 def get_device() -> str:
     return "GPU"
+
+
+def get_ep_devices() -> list[object]:
+    """Empty, since no provider can be chosen by its device. `devices` lists the GPUs."""
+    return []
+
+
+def has_collective_ops() -> bool:
+    return False
+
+
+def get_version_string() -> str:
+    """Of the onnxruntime whose interface texelrt follows."""
+    return ONNXRUNTIME_VERSION
+
+
+def get_build_info() -> str:
+    version = import_module("texelrt").__version__
+    return f"ORT Build Info: texelrt={version}, interface={ONNXRUNTIME_VERSION}, build type=Release"
+
+
+def print_debug_info() -> None:
+    print(get_build_info(), *devices(), sep="\n")
+
+
+def set_seed(seed: int) -> None:
+    """Each session that is opened afterwards draws the same random numbers, which are not onnxruntime's."""
+    global random_seed
+    whole = operator.index(seed)
+    random_seed = (whole ^ whole >> 32) & 0xFFFFFFFF
 
 
 def set_default_logger_severity(severity: int) -> None:

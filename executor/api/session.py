@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import time
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from texelrt.api import options as process_options
+from texelrt.api.background import BackgroundRuns, Callback
+from texelrt.api.description import SessionDescription
 from texelrt.api.feeds import FeedChecker
-from texelrt.api.io_binding import IOBinding, OrtValue, unwrapped, wrapped
-from texelrt.api.options import PROVIDER, NodeArg, RunOptions, SessionOptions
+from texelrt.api.io_binding import IOBinding, unwrapped
+from texelrt.api.options import RunOptions, SessionOptions
+from texelrt.api.ort_value import OrtValue
+from texelrt.api.profiler import start_profiler
+from texelrt.api.saved_model import save_copy
 from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.tuning_file import stored_chooser
 from texelrt.device.discovery import borrow_device, open_device, starting_driver
@@ -23,7 +34,7 @@ from texelrt.device.protocol import DeviceInfo
 from texelrt.glsl.errors import InputError
 from texelrt.glsl.ir.kinds import Array, is_numeric
 from texelrt.glsl.target import Target
-from texelrt.loading.graph import Model, ModelMetadata
+from texelrt.loading.graph import Model
 from texelrt.loading.loader import ModelSource, load_model
 from texelrt.loading.support import require_support
 from texelrt.runtime.device_tensor import DeviceTensor
@@ -46,15 +57,15 @@ class Stats:
     host_nodes: list[str]  # whose run-time data NumPy computed in the last run
 
 
-class InferenceSession:
+class InferenceSession(SessionDescription):
     """A model, ready to run on one device, or on an application's `context`, which must be current for every call.
 
-    `providers` and `provider_options` have no effect.
+    `path_or_bytes` is onnxruntime's name for `model`. Providers and unknown keywords have no effect.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+        model: str | os.PathLike[str] | bytes | onnx.ModelProto | None = None,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
@@ -63,9 +74,20 @@ class InferenceSession:
         device: int | None = None,
         precision: str = "fp32",
         context: moderngl.Context | None = None,
+        path_or_bytes: str | os.PathLike[str] | bytes | onnx.ModelProto | None = None,
+        **kwargs: Any,
     ) -> None:
+        source = path_or_bytes if model is None else model
+        if source is None or (model is not None and path_or_bytes is not None):
+            raise InputError("a session takes one model: a path, bytes or an onnx.ModelProto")
+        for keyword in kwargs:
+            for meant in get_close_matches(keyword, ("backend", "device", "precision", "context"), 1, 0.8):
+                logging.getLogger("texelrt").warning("The keyword %r has no effect, unlike %r.", keyword, meant)
         options = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
-        self._open(model, options, backend, device, precision, context)
+        self._open(source, options, backend, device, precision, context)
+        self._note_providers(providers)
+        if options.optimized_model_filepath:
+            save_copy(source, Path(options.optimized_model_filepath))
 
     def _open(
         self,
@@ -76,7 +98,8 @@ class InferenceSession:
         precision: str,
         context: moderngl.Context | None = None,
     ) -> None:
-        self._options = options
+        self._options, start_ns = options, time.time_ns()
+        self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         if precision not in ("fp32", "fp16"):
             raise InputError(f'precision must be "fp32" or "fp16", not {precision!r}')
         if context is not None and device is not None:
@@ -98,6 +121,12 @@ class InferenceSession:
         compiler = Compiler(self._model, target, options.limits, reuse_memory=options.enable_mem_reuse, chooser=chooser)
         self._runtime: Runtime | None = Runtime(compiler, self._device)
         self._finalizer = weakref.finalize(self, self._device.release_later, self._runtime.release)
+        if process_options.random_seed is not None:
+            self._runtime._random_key[0] = process_options.random_seed
+        self._background = BackgroundRuns()
+        self._profiler = start_profiler(options, self._model, start_ns)
+        if self._profiler is not None:
+            weakref.finalize(self, self._profiler.end)
 
     def _target(self, offered: Target, precision: str) -> Target:
         return replace(offered, half=precision == "fp16")
@@ -126,15 +155,31 @@ class InferenceSession:
         names = self._checked_names(output_names) if output_names else self._output_names
         feeds = self._feeds.prepare(input_feed)
         if into is None and not keep_on_device:
-            return self._open_runtime().run(feeds, names, run_options)
+            return self._run_checked(feeds, names, run_options)
         destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
         if isinstance(keep_on_device, Iterable):
             kept = set(self._checked_names(keep_on_device))
             destinations = {name: "device" if name in kept else "host" for name in names}
         destinations |= self._checked_targets(into)
-        results = self._open_runtime().run(feeds, tuple(destinations), run_options, destinations)
+        results = self._run_checked(feeds, tuple(destinations), run_options, destinations)
         found = {**dict(zip(destinations, results)), **(into or {})}
         return [found[name] for name in names]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which calls `callback(outputs, user_data, error)`. The error is a text, or ""."""
+        self._open_runtime()
+        if self._recipe is None:
+            raise InputError("a session on an application's context runs only on that context's thread")
+        self._feeds._check_presence(input_feed)  # onnxruntime raises this error, and passes the others to the callback
+        run = partial(self.run, copy(output_names), dict(input_feed), run_options)
+        self._background.submit(run, callback, user_data)
 
     def run_tiled(
         self,
@@ -186,48 +231,26 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         values = self.run(output_names, unwrapped(input_dict_ort_values, self), run_options)
-        return [wrapped(name, value) for name, value in zip(output_names or self._output_names, values)]
+        return [OrtValue(value) for value in values]
+
+    create_ortvalue_from_shape_and_type = OrtValue.ortvalue_from_shape_and_type
+
+    def end_profiling(self) -> str:
+        """Writes the profile and gives its file's name, or "" if the session is not profiling."""
+        return self._profiler.end() if self._profiler else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiler.start_ns if self._profiler else 0
 
     def stats(self) -> Stats:
         return self._device.call(lambda: _stats(self._open_runtime()))
-
-    def get_inputs(self) -> list[NodeArg]:
-        graph = self._model.graph
-        return [NodeArg.from_value_info(info) for info in graph.inputs if info.name not in graph.initializers]
-
-    def get_overridable_initializers(self) -> list[NodeArg]:
-        graph = self._model.graph
-        return [NodeArg.from_value_info(info) for info in graph.inputs if info.name in graph.initializers]
-
-    def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.from_value_info(info) for info in self._model.graph.outputs]
-
-    def get_modelmeta(self) -> ModelMetadata:
-        return self._model.metadata
-
-    def get_providers(self) -> list[str]:
-        return [PROVIDER]
-
-    def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
-
-    def get_session_options(self) -> SessionOptions:
-        return self._options
-
-    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
-        """No effect."""
-
-    def disable_fallback(self) -> None:
-        """No effect: there is no other provider to fall back on."""
-
-    def enable_fallback(self) -> None:
-        """No effect."""
 
     def close(self) -> None:
         """Release what the session holds on the device, once any run in progress ends. Closing twice is harmless."""
         self._runtime = None
         self._finalizer()
         self._device.collect()
+        self.end_profiling()
 
     def __getstate__(self) -> tuple[Any, ...]:
         """What opens it again: plans, programs and device memory stay behind."""
@@ -249,6 +272,19 @@ class InferenceSession:
         if self._runtime is None:
             raise InputError("the session is closed")
         return self._runtime
+
+    def _run_checked(
+        self,
+        feeds: Mapping[str, Any],
+        names: tuple[str, ...],
+        run_options: RunOptions | None,
+        destinations: Mapping[str, Destination] | None = None,
+    ) -> list[Any]:
+        runtime = self._open_runtime()
+        if self._profiler is None or self._profiler.has_ended:
+            return runtime.run(feeds, names, run_options, destinations)
+        with self._profiler.recording(runtime):
+            return runtime.run(feeds, names, run_options, destinations)
 
     def _checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
         if isinstance(names, str):

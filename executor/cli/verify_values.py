@@ -13,6 +13,7 @@ from texelrt.api.session import InferenceSession
 from texelrt.glsl.errors import TexelError
 from texelrt.glsl.ir.kinds import Array, is_float
 from texelrt.loading.graph import Graph
+from texelrt.standin.installed import installed_module
 
 _FIRST_BATCH = 32
 
@@ -33,10 +34,10 @@ class Reference:
 
     def __init__(self, path: str) -> None:
         try:
-            import onnxruntime  # type: ignore[import-untyped, unused-ignore]
+            self._runtime = installed_module("onnxruntime")
         except ImportError:
             raise TexelError("verify needs onnxruntime: pip install onnxruntime") from None
-        self._runtime, self._folder = onnxruntime, os.path.dirname(os.path.abspath(path))
+        self._folder = os.path.dirname(os.path.abspath(path))
         self._model = onnx.load(path, "protobuf", load_external_data=False)
 
     def run(self, names: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:

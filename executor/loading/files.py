@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from texelrt.glsl.errors import LimitError, ModelError
+from texelrt.glsl.errors import LimitError, MissingModelError, ModelError, UndecodableModelError
 
 # Offset, leading bytes in lower case, and what a file that has them is.
 _LOOKALIKES = (
@@ -29,8 +29,10 @@ _LOOKALIKES = (
 def read_model_file(path: Path) -> onnx.ModelProto:
     subject = f"the file {str(path)!r}"
     try:
+        if not path.exists():
+            raise MissingModelError(f"{subject} does not exist")
         if not path.is_file():  # opening a pipe or a device could block for ever
-            raise ModelError(f"{subject} {'is not a regular file' if path.exists() else 'does not exist'}")
+            raise ModelError(f"{subject} is not a regular file")
         if path.stat().st_size == 0:
             return decode_model(b"", subject)
         # Parsing copies, so the map saves one copy and the file may change afterwards.
@@ -53,9 +55,9 @@ def decode_model(data: bytes | bytearray | memoryview, subject: str) -> onnx.Mod
     except (DecodeError, UnicodeDecodeError) as error:
         if "depth" in str(error).lower():
             raise LimitError(f"{subject} nests its subgraphs deeper than protobuf can read") from None
-        raise ModelError(_diagnose(data, subject, "is truncated, damaged or not an ONNX model")) from None
+        raise UndecodableModelError(_diagnose(data, subject, "is truncated, damaged or not an ONNX model")) from None
     if not model.HasField("graph"):
-        raise ModelError(_diagnose(data, subject, "holds no graph: it is truncated or not an ONNX model"))
+        raise UndecodableModelError(_diagnose(data, subject, "holds no graph: it is truncated or not an ONNX model"))
     return model
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from time import perf_counter
 from typing import Any
 
+from texelrt.api.profiler import timed_passes
 from texelrt.api.session import InferenceSession
 from texelrt.compiler.plan import Step
 from texelrt.compiler.tuning_file import Chooser, Setting
@@ -51,13 +52,8 @@ class TimedSession(InferenceSession):
             self.run(None, feeds)
 
     def time_passes(self, feeds: Feeds, *, keep_on_device: bool = False) -> Timings:
-        workspace = self._open_runtime().workspace
-        timings: list[tuple[Step, float]] = []
-        workspace.timings = timings
-        try:
+        with timed_passes(self._open_runtime()) as timings:
             self.run(None, feeds, keep_on_device=keep_on_device)
-        finally:
-            workspace.timings = None
         return dict(timings)
 
 

@@ -46,9 +46,10 @@ def broken_promises(released, present):
 
 
 def _keeps(promise, now):
-    """A list is of parameters. New ones are optional, and leave the old ones in their places."""
+    """A list is of parameters. New ones are optional and leave the old ones in place, which may gain defaults."""
     if not (isinstance(promise, list) and isinstance(now, list)):
         return promise == now
+    now = [each.partition(" = ")[0] if each.partition(" = ")[0] in promise else each for each in now]
     positional = [each for each in promise if each.startswith("positional")]
     return (
         now[: len(positional)] == positional

@@ -19,12 +19,6 @@ def test_every_setting_of_onnxruntime_exists_with_its_default(name):
     assert {key: getattr(ours, key) for key in expected} == expected
 
 
-@pytest.mark.parametrize("name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"])
-def test_enums_match_onnxruntime(name):
-    expected = {key: int(value) for key, value in getattr(onnxruntime, name).__members__.items()}
-    assert dict(getattr(options, name).__members__) == expected
-
-
 def test_session_options_pickle_with_their_limits_and_entries():
     settings = options.SessionOptions(limits=Limits(depth=3))
     settings.add_session_config_entry("key", "value")

@@ -1,0 +1,1 @@
+"""Puts texelrt in the place of the onnxruntime package."""
