@@ -1,16 +1,11 @@
 """Published models, unmodified, against onnxruntime on both paths. Select them with `-m large`."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import onnxruntime
 import pytest
 import real_inputs
 import real_models
+from onnxruntime_clients import results_of
 
 import texelrt
 
@@ -144,18 +139,6 @@ def test_the_rapidocr_package_runs_on_texelrt(backend, tmp_path):
 
 
 def assert_client_finds(answers, client, paths, backend):
-    def run_on(runtime):
-        command = [
-            sys.executable,
-            Path(real_models.__file__).with_name("onnxruntime_clients.py"),
-            client,
-            runtime,
-            *paths,
-        ]
-        process = subprocess.run(command, env=os.environ | {"TEXELRT_BACKEND": backend}, capture_output=True, text=True)
-        assert process.returncode == 0, process.stderr
-        return dict(json.loads(process.stdout.splitlines()[-1]))
-
-    scores = run_on("texelrt")
+    scores = dict(results_of(client, "texelrt", *paths, TEXELRT_BACKEND=backend))
     assert list(scores) == answers
-    assert scores == pytest.approx(run_on("onnxruntime"), abs=1e-3)
+    assert scores == pytest.approx(dict(results_of(client, "onnxruntime", *paths)), abs=1e-3)
