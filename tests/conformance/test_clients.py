@@ -126,10 +126,12 @@ def test_faster_whispers_voice_detection(agreed, speech):
     assert 0.3 < spans.min() < 0.7 < 1.5 < spans.max()  # half a second of hiss comes first
 
 
-# Untrained, its activations fade to nothing unless the normalisations have seen a picture.
+# Untrained, its activations fade to nothing unless the normalisations have seen the picture.
 EXPORT_YOLO = """
-import torch
+import cv2, torch
 from ultralytics import YOLO
+from ultralytics.data.augment import LetterBox
+from ultralytics.utils import ASSETS
 torch.manual_seed(0)
 yolo = YOLO("yolo11n.yaml")
 for layer in yolo.model.modules():
@@ -139,7 +141,8 @@ for layer in yolo.model.modules():
 for branch in yolo.model.model[-1].cv3:
     torch.nn.init.constant_(branch[-1].bias, -2.0)
     torch.nn.init.normal_(branch[-1].weight, std=0.3)
-yolo.model.train()(torch.nn.functional.interpolate(torch.rand(8, 3, 12, 12), size=96))
+picture = torch.from_numpy(LetterBox(96)(image=cv2.imread(str(ASSETS / "bus.jpg")))).flip(2).permute(2, 0, 1) / 255
+yolo.model.train()(torch.stack([picture.roll(shift, 1) for shift in range(0, 96, 12)]))
 yolo.export(format="onnx", imgsz=96, simplify=False)
 """
 
@@ -149,6 +152,19 @@ def test_ultralytics(agreed, tmp_path):
     environment = os.environ | OFFLINE | {"YOLO_CONFIG_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", EXPORT_YOLO], cwd=tmp_path, env=environment, check=True)
     assert agreed("ultralytics", tmp_path / "yolo11n.onnx")["boxes"].shape == (5, 4)
+
+
+@needs("triton")
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import texelrt; assert texelrt.devices(); import triton",
+        "import moderngl, texelrt; moderngl.create_context(standalone=True, backend='egl'); assert texelrt.devices()",
+    ],
+    ids=["imported after the driver", "left alone after an application's driver"],
+)
+def test_tritons_llvm_does_not_meet_mesas(program):
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @needs("insightface")

@@ -11,9 +11,10 @@ import moderngl
 
 from texelrt.device.opengl import current
 from texelrt.device.opengl.creation import Loader, Request, adopt, best_context
+from texelrt.device.opengl.llvm_clash import load_triton_first
 from texelrt.glsl.errors import DeviceError
 
-_PLATFORM_DEVICE, _OPENGL_API, _NONE = 0x313F, 0x30A2, 0x3038
+_PLATFORM_DEVICE, _OPENGL_API, _NONE, _EXTENSIONS = 0x313F, 0x30A2, 0x3038, 0x3055
 _SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT = 0x3033, 1, 0x3040, 8
 _BLUE_SIZE, _GREEN_SIZE, _RED_SIZE, _DEPTH_SIZE = 0x3022, 0x3023, 0x3024, 0x3025
 _MAJOR_VERSION, _MINOR_VERSION, _PROFILE_MASK, _CORE_PROFILE = 0x3098, 0x30FB, 0x30FD, 1
@@ -65,7 +66,16 @@ def devices() -> list[int]:
     return [device for device in found[: count.value] if device]
 
 
+def _is_nvidias(device: int) -> bool:
+    with suppress(DeviceError):
+        extensions = _extension("eglQueryDeviceStringEXT", c_char_p, c_void_p, c_int)(device, _EXTENSIONS)
+        return b"EGL_NV_device_cuda" in (extensions or b"")
+    return False
+
+
 def _display(device: int) -> int:
+    if not _is_nvidias(device):  # its driver has no LLVM to share, so it need not wait for this
+        load_triton_first()
     get_display = _extension("eglGetPlatformDisplayEXT", c_void_p, c_uint, c_void_p, c_void_p)
     display: int | None = get_display(_PLATFORM_DEVICE, device, None)
     if not display:
