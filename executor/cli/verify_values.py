@@ -13,6 +13,7 @@ from texelrt.api.session import InferenceSession
 from texelrt.glsl.errors import TexelError
 from texelrt.glsl.ir.kinds import Array, is_float
 from texelrt.loading.graph import Graph
+from texelrt.standin.installed import installed_module
 
 _FIRST_BATCH = 32
 
@@ -33,10 +34,10 @@ class Reference:
 
     def __init__(self, path: str) -> None:
         try:
-            import onnxruntime  # type: ignore[import-untyped, unused-ignore]
+            self._runtime = installed_module("onnxruntime")
         except ImportError:
             raise TexelError("verify needs onnxruntime: pip install onnxruntime") from None
-        self._runtime, self._folder = onnxruntime, os.path.dirname(os.path.abspath(path))
+        self._folder = os.path.dirname(os.path.abspath(path))
         self._model = onnx.load(path, "protobuf", load_external_data=False)
 
     def run(self, names: Sequence[str], feed: Mapping[str, Array]) -> list[Any]:
@@ -80,6 +81,8 @@ def _difference(got: Any, expected: Any) -> tuple[float, str]:
     """The norm of the difference over that of `expected`, and in words. It is infinite where equality is due."""
     if _outline(got) != _outline(expected):
         return np.inf, f"it is {_outline(got)}, and onnxruntime's is {_outline(expected)}"
+    if isinstance(expected, dict):
+        return _difference(*(np.array([each[key] for key in expected]) for each in (got, expected)))
     if expected is None or isinstance(expected, list):
         return max(map(_difference, got or (), expected or ()), default=(0.0, "equal"))
     if not is_float(expected.dtype):
@@ -94,6 +97,8 @@ def _difference(got: Any, expected: Any) -> tuple[float, str]:
 
 
 def _outline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"a map of {sorted(value)}"
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     return "empty" if value is None else f"{value.dtype}{list(value.shape)}"
