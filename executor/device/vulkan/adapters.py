@@ -147,7 +147,7 @@ class Adapter:
         offered = {name for features, names in known for name in names.split() if getattr(features, name)}
         if "vulkanMemoryModel" not in offered:
             offered.discard("cooperativeMatrix")
-        if not offered >= {"cooperativeMatrix", "shaderInt16", "shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}:
+        if not offered >= {"cooperativeMatrix", "shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}:
             offered -= {"shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}
         return frozenset(offered)
 

@@ -18,7 +18,7 @@ from texelrt.glsl.ir.sizes import ceil_div, hint, known_factor
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.kernels.compute.gemm import GemmKernel
 from texelrt.glsl.kernels.compute.gemm_blocking import KernelWork
-from texelrt.glsl.kernels.compute.matrices import ENTRY_BYTES, LAB, Matrices
+from texelrt.glsl.kernels.compute.matrices import ENTRY_BYTES, Matrices
 from texelrt.glsl.kernels.product import Product, Sizes
 from texelrt.glsl.target import Target
 
@@ -74,15 +74,9 @@ class Tiles:
 
     @classmethod
     def of(cls, fragments: Fragments, target: Target) -> Tiles | None:
-        unit = Matrices.of(target, fragments.half)
-        offered = (
-            [
-                cls(fragments, unit, stages)
-                for stages in LAB.get("stages", (2, 1) if fragments[:2] == (4, 4) and fragments.half else (1,))
-            ]
-            if unit
-            else []
-        )
+        """Splitting operands takes so long that a second stage gains nothing."""
+        unit, stages = Matrices.of(target, fragments.half), (2, 1) if fragments.half else (1,)
+        offered = [cls(fragments, unit, each) for each in stages] if unit else []
         return next((each for each in offered if ENTRY_BYTES * each.pool_size <= target.shared_bytes), None)
 
     @property

@@ -13,10 +13,8 @@ from texelrt.glsl.codegen.source import Source
 from texelrt.glsl.target import Target
 
 _EXTENSIONS = ("GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics", "GL_KHR_shader_subgroup_basic")
-_HALF = "float16_t", ("GL_EXT_shader_explicit_arithmetic_types_float16",)
-_BFLOAT = "bfloat16_t", ("GL_EXT_bfloat16", "GL_EXT_shader_explicit_arithmetic_types")
+_HALF, _BFLOAT = ("float16_t", "GL_EXT_shader_explicit_arithmetic_types_float16"), ("bfloat16_t", "GL_EXT_bfloat16")
 ENTRY_BYTES = 16
-LAB: dict = {}
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ class Matrices:
 
     def declare(self, shader: Shader, subgroups: int, pool_size: int) -> None:
         """What matrices.glsl needs."""
-        operand, extensions = _HALF if self.half else _BFLOAT
-        shader.extensions += [*_EXTENSIONS, *extensions]
+        operand, extension = _HALF if self.half else _BFLOAT
+        shader.extensions += [*_EXTENSIONS, extension]
         shader.declare(f"#define OPERAND {operand}\n")
         shader.constants(UNIT_ROWS=self.rows, UNIT_COLUMNS=self.columns, UNIT_DEPTH=self.depth)
         shader.constants(PARTS=self.parts, TERMS=2 * self.parts - 1)

@@ -7,13 +7,11 @@ PAIR zero_unless(bool wanted, PAIR pair) {
     return mat2x4(mix(vec4(0.0), pair[0], bvec4(wanted)), mix(vec4(0.0), pair[1], bvec4(wanted)));
 }
 
-uint pack_bfloats(vec2 v) { return pack32(bfloat16BitsToUintEXT(bf16vec2(v))); }
-
-// Floats as high and low bfloat16s, which add up to them within 2^-17: the four high parts, packed, and the four low.
+// Floats as high and low bfloat16s, which add up to them within 2^-16: the four high parts, packed, and the four low.
+// It rounds by the bits, since NVIDIA's conversion truncates.
 uvec4 split_bfloats(vec4 v, vec4 near) {
-    uvec2 high = uvec2(pack_bfloats(near.xy), pack_bfloats(near.zw));
-    vec4 low = v - uintBitsToFloat(uvec4(high << 16, high & 0xffff0000u).xzyw);
-    return uvec4(high, pack_bfloats(low.xy), pack_bfloats(low.zw));
+    uvec4 high = (floatBitsToUint(near) + 0x8000u) & 0xffff0000u, low = floatBitsToUint(v - uintBitsToFloat(high));
+    return uvec4(high.xz >> 16 | high.yw, low.xz >> 16 | low.yw & 0xffff0000u);
 }
 
 // What the high parts are to be near. What would round to infinity is cut short instead. Infinity and NaN go to the
@@ -21,7 +19,8 @@ uvec4 split_bfloats(vec4 v, vec4 near) {
 vec4 finite_bfloats(vec4 v) {
     uvec4 bits = floatBitsToUint(v), magnitude = bits & 0x7fffffffu;
     bits = mix(bits, bits & 0xffff0000u, greaterThan(magnitude, uvec4(0x7f7f0000u)));
-    return uintBitsToFloat(mix(bits, bits & 0x80000000u | 0x3f800000u, greaterThanEqual(magnitude, uvec4(0x7f800000u))));
+    bits = mix(bits, bits & 0x80000000u | 0x3f800000u, greaterThanEqual(magnitude, uvec4(0x7f800000u)));
+    return uintBitsToFloat(bits);
 }
 
 void put(int at, int part_size, PAIR pair) {
