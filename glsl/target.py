@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 Backend = Literal["fragment", "compute"]
 Dialect = Literal["opengl", "vulkan"]
@@ -47,6 +49,8 @@ class Target:
     dialect: Dialect = "opengl"
     traits: tuple[Trait, ...] = ()  # for Vulkan's shaders; OpenGL's find out for themselves
     matrix_units: tuple[MatrixUnit, ...] = ()  # cooperative matrices, which come with FIXED_SUBGROUPS
+    doubles: bool = False  # without them, a double tensor is computed and stored as float32
+    wide_integers: bool = False  # whether int64 and uint64 have 64 bits, and not 32 and a fault for what passes those
 
     @classmethod
     def longest_work_on(cls, processors: int) -> int:
@@ -61,6 +65,12 @@ class Target:
     @property
     def computes_half(self) -> bool:
         return self.half and self.half_arithmetic
+
+    def pairs(self, dtype: np.dtype[Any]) -> bool:
+        """Whether an element of `dtype` is stored as a pair of 32-bit words."""
+        if dtype.itemsize != 8:
+            return False
+        return self.doubles if dtype.kind == "f" else self.wide_integers and dtype.kind in "iu"
 
     @property
     def piece_texels(self) -> int:

@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike
 from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir.algebra import call, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr, const
-from texelrt.glsl.ir.kinds import FLOAT, UINT, Array, DType, integer_range, is_float, is_numeric
+from texelrt.glsl.ir.kinds import FLOAT, UINT, ULONG, Array, DType, integer_range, is_float, is_numeric
 from texelrt.glsl.ir.tensor import Tensor, apply, constant
+from texelrt.glsl.ir.tracing import current
 from texelrt.ops.common import element_type, on_host, require
 from texelrt.ops.registry import operator
 
@@ -171,7 +172,11 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     if target == x.dtype:
         return x
     if any(each == np.float64 or not is_numeric(each) for each in (x.dtype, target)):
-        if not x.constant:
-            raise UnsupportedError(f"the GPU does not hold the 64 bits that {x.dtype} to {target} needs")
-        return constant(x.numpy().copy().view(target))
+        if x.constant:
+            return constant(x.numpy().copy().view(target))
+        if not (current().target.doubles and is_numeric(x.dtype) and is_numeric(target)):
+            raise UnsupportedError(f"this backend does not hold the 64 bits that {x.dtype} to {target} needs")
+        if target == np.float64:
+            return apply(lambda bits: call("words_double", bits, bits >> 32), x, dtype=target)
+        return apply(lambda value: call("high_word", value).to(ULONG) << 32 | call("low_word", value), x, dtype=target)
     return apply(lambda value: _decoded(_encoded(value, x.dtype), target), x, dtype=target)

@@ -81,7 +81,7 @@ def _averaged(data: Tensor, places: Tensor, updates: Tensor) -> Tensor:
 def _by_trying_all(data: Tensor, places: Tensor, updates: Tensor, combine: Combine) -> Tensor:
     def element(line: Expr, place: Expr, column: Expr) -> Expr:
         old = data[line, place, column]
-        # The neutral of min and max has 32 bits, so it would beat a 64-bit sentinel.
+        # The neutral of min and max has 32 bits, so it would beat a wider value.
         missed = old if combine in ("min", "max") else neutral(combine, old.kind)
         terms = over(
             combine, places.shape[1:], lambda n: select(places[line, n].eq(place), updates[line, n, column], missed)

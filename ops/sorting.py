@@ -116,8 +116,13 @@ def sort_order(x: Tensor, count: int | None = None, *, descending: bool = False)
     if x.size == 0 or count == 0 or is_literal(size, 1):
         return views.full((*x.shape[:-1], count), 0, np.int32)
     rows = prod(x.shape[:-1])
-    keys = views.reshape(apply(ordered_bits, x, dtype=np.int32) if is_float(x.dtype) else x, (rows, size))
-    precedes = Expr.__ge__ if descending else Expr.__le__
+    by_bits = is_float(x.dtype) and x.dtype != np.float64
+    keys = views.reshape(apply(ordered_bits, x, dtype=np.int32) if by_bits else x, (rows, size))
+
+    def precedes(first: Expr, second: Expr) -> Expr:
+        lesser, greater = (second, first) if descending else (first, second)
+        return (lesser <= greater) | call("is_nan", greater) if keys.dtype == np.float64 else lesser <= greater
+
     if stays_small(size, _BLOCK) or stays_small(x.size * size, _MOST_COUNTED_PAIRS):
         runs = _counted(keys, size, count, precedes)
     else:

@@ -15,7 +15,7 @@ from texelrt.compiler.tuning_file import location, stored_chooser
 from texelrt.device.discovery import open_device
 from texelrt.device.protocol import Device
 from texelrt.glsl.errors import DeviceError
-from texelrt.glsl.ir.kinds import Array, Shape
+from texelrt.glsl.ir.kinds import Array, Shape, TooWideError
 from texelrt.glsl.ir.sizes import Guard
 from texelrt.glsl.target import Backend, Target
 from texelrt.limits import Limits
@@ -43,7 +43,7 @@ def guards_of(
     try:
         compiler = _freeing(_compiler_without_running(model, backend), free)
         segments = [compiler.compile(feeds, names, runner=_NoDevice()).segment]
-    except NeedsRunError:
+    except (NeedsRunError, TooWideError):
         segments, _ = _plan_by_running(model, feeds, names, backend, free)
     sizes = {(name, at): size for name, value in tensor_feeds(feeds).items() for at, size in enumerate(value.shape)}
     return [guard for segment in segments for guard in segment.guards], sizes

@@ -88,6 +88,8 @@ class Caches:
         return Cache(rows_of(self._rounded(tensor), found), found) if isinstance(found, int) else found
 
     def _can_grow(self, shape: Shape, axis: int, like: Tensor) -> bool:
-        """Rows must be whole texels, and all of them fit one block."""
+        """Rows must be whole texels of four elements, and all of them fit one block."""
+        if self._target.pairs(like.dtype):
+            return False
         rows = rows_shape(shape, axis)
         return known_factor(rows[1]) % 4 == 0 and growing_layout(rows, like.dtype, self._target) is not None

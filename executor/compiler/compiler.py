@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from texelrt.compiler.caches import Caches
@@ -15,6 +17,7 @@ from texelrt.compiler.tracer import Constants, Tracer
 from texelrt.compiler.tuning_file import Chooser
 from texelrt.compiler.variation import Variation
 from texelrt.glsl.errors import InputError, ModelError
+from texelrt.glsl.ir.kinds import TooWideError
 from texelrt.glsl.ir.sizes import FreeSizes
 from texelrt.glsl.ir.tracing import current_origin
 from texelrt.glsl.target import Target
@@ -53,6 +56,9 @@ class Compiler:
         `plans` gains the segments that it lacks, and `runner` runs each segment in turn. Without a runner loops unroll,
         and a model that needs a run-time value on the host raises `NeedsRunError`. The outputs in `kept` will
         stay on the device. `all_on_device` stores even those that the host has anyway.
+
+        Where 32 bits do not suffice for 64-bit integers, a run raises `TooWideError`, and is for `widened` to repeat.
+        Without a runner, a need that shows while planning is met here, and feeds and outputs keep their 32 bits.
         """
         recorder = self._recorder(runner)
 
@@ -64,12 +70,28 @@ class Compiler:
         try:
             # Planning makes many objects and few cycles, and a full collection in the middle can double its time.
             return without_collecting(plan)
+        except TooWideError:
+            if runner is not None or self.target.wide_integers:
+                raise
         finally:
             recorder.sizes.close()
+        return self.widened().compile(feeds, outputs, plans, kept=kept, all_on_device=all_on_device)
+
+    def widened(self) -> Compiler:
+        """A compiler of the same model whose 64-bit integers have 64 bits. It shares no plans with this one."""
+        wide = copy(self)
+        wide.target = replace(self.target, wide_integers=True)
+        wide.planner = Planner(wide.target, self.planner.reuse_memory)
+        return wide
 
     def trace(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Value]:
         """The first half of `compile`, for what needs the graph's tensors and no plan."""
-        return self._trace(self._recorder(None), Branches(), feeds, outputs, frozenset())
+        try:
+            return self._trace(self._recorder(None), Branches(), feeds, outputs, frozenset())
+        except TooWideError:
+            if self.target.wide_integers:
+                raise
+        return self.widened().trace(feeds, outputs)
 
     def _recorder(self, runner: Runner | None) -> Recorder:
         sizes = FreeSizes(current_origin)

@@ -17,6 +17,7 @@ class Placement(NamedTuple):
     backend: Backend | None = None  # the path whose passes can read its one block where it is, if any can
     axis: int | None = None  # a cache's growing axis, which is outermost in memory
     width_bits: int = 0  # of a cache's texture
+    paired: bool = False  # whether each element has two words
 
 
 def item_name(sequence: str, number: int) -> str:

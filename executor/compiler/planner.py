@@ -55,7 +55,7 @@ class Planner:
 
     target: Target
     reuse_memory: bool = True
-    narrows_doubles: bool = False  # whether any pass so far computes a double tensor
+    narrows_doubles: bool = False  # whether any pass so far computes a double tensor as float32
     _programs: WeakValueDictionary[str, Program] = field(default_factory=WeakValueDictionary)
     _kernels: WeakValueDictionary[Hashable, Kernel] = field(default_factory=WeakValueDictionary)
 
@@ -202,7 +202,7 @@ class Planner:
             inputs += stored[read].slots if read in stored else [Weight(read, layout, piece) for piece in pieces]
         output, site = stored[planned.writes], fusion.root.origin
         kernel = self._kernel(fusion, site)
-        self.narrows_doubles |= any(each.dtype.char == "d" for each in (*fusion.inputs, *fusion.members))
+        self.narrows_doubles |= not self.target.doubles and any(member.has_doubles for member in fusion.members)
         nodes = tuple(dict.fromkeys(member.origin for member in fusion.members if member.origin))
         steps = []
         for piece, source in enumerate(kernel.sources):
@@ -229,7 +229,7 @@ class Planner:
             try:
                 kernel = self._kernels[signature] = render(fusion, self.target)
             except LimitError as error:
-                raise error_at(site, LimitError, str(error)) from None
+                raise error_at(site, type(error), str(error)) from None
             finally:
                 trace.origin = outer
         return kernel

@@ -12,7 +12,7 @@ import numpy as np
 
 from texelrt.compiler import host_values
 from texelrt.compiler.caches import Caches, rows_shape
-from texelrt.compiler.feed_shapes import answer_of_feeds, item_name, placement_of, tensor_feeds
+from texelrt.compiler.feed_shapes import Placement, answer_of_feeds, item_name, placement_of, tensor_feeds
 from texelrt.compiler.host_values import ShapeArithmetic, tensors_in
 from texelrt.compiler.openings import Number, Openings
 from texelrt.compiler.plan import (
@@ -33,17 +33,17 @@ from texelrt.compiler.plan import (
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.residents import Residents
 from texelrt.compiler.tuning_file import Chooser
-from texelrt.glsl.codegen.layout import Layout, quads
+from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir import size_tensors, views
 from texelrt.glsl.ir.algebra import pick
 from texelrt.glsl.ir.expr import const
-from texelrt.glsl.ir.faults import guard_output
-from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, is_numeric
+from texelrt.glsl.ir.faults import guard_output, in_one_word
+from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, TooWideError, is_numeric, one_word_type
 from texelrt.glsl.ir.loops import checked_condition
-from texelrt.glsl.ir.sizes import Dim, value_of
+from texelrt.glsl.ir.sizes import Dim, ceil_div, value_of
 from texelrt.glsl.ir.tensor import Tensor, apply, checked_shape, compute, constant, empty, placeholder
-from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace
+from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace, current
 from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
 
@@ -202,7 +202,11 @@ class Recorder(Trace):
     def finish(self, outputs: Sequence[Value], kept: Sequence[bool], all_on_device: bool) -> Segment:
         """Plan and run the last segment. The outputs that are `kept` stay on the device."""
         _guard(outputs)
+        on_host = host_values.has_no_texels if all_on_device else host_values.is_on_host
         values: list[Any] = [_each_rounded(value) for value in outputs]
+        for at, value in enumerate(values):
+            if isinstance(value, Tensor) and value.size and not on_host(value) and self._has_narrow_port(value.dtype):
+                values[at] = in_one_word(value)
         downloaded = [tensor for value, stays in zip(values, kept) if not stays for tensor in tensors_in(value)]
         extended = []
         for at, output in enumerate(outputs):
@@ -214,16 +218,29 @@ class Recorder(Trace):
                 values[at] = _StartsCache(cache.rows, output.shape, cache.axis)
             elif kept[at] and isinstance(output, Tensor) and output.is_bound:
                 values[at] = HostValue(str(output.name))
-        on_host = host_values.has_no_texels if all_on_device else host_values.is_on_host
         return self._segment(values, (extended, []), None, on_host, downloaded)
 
+    def _has_narrow_port(self, dtype: DType) -> bool:
+        """Whoever runs a plan that was made without a runner passes 64-bit integers in one word."""
+        return self.runner is None and self.target.pairs(dtype) and dtype.kind != "f"
+
     def _feed(self, name: str, shape: Shape, value: Any) -> Tensor:
-        placement, target = placement_of(value), self.target
+        """One that comes in one word, where this plan has two, is converted by those who read it."""
+        placement, dtype = placement_of(value), value.dtype
+        paired = not self._has_narrow_port(dtype) if placement is None else placement.paired
+        if self.target.pairs(dtype) and not paired:
+            return apply(
+                lambda element: element, self._placed(name, shape, one_word_type(dtype), placement), dtype=dtype
+            )
+        if placement is not None and paired and not self.target.pairs(dtype):
+            raise TooWideError(f"input {name!r} has 64 bits on the device")
+        return self._placed(name, shape, dtype, placement)
+
+    def _placed(self, name: str, shape: Shape, dtype: DType, placement: Placement | None) -> Tensor:
+        target = self.target
         if placement is None or 0 in shape:
-            return _stand_in(name, shape, value.dtype, False)
-        tensor = _stand_in(
-            name, shape if placement.axis is None else rows_shape(shape, placement.axis), value.dtype, True
-        )
+            return _stand_in(name, shape, dtype, False)
+        tensor = _stand_in(name, shape if placement.axis is None else rows_shape(shape, placement.axis), dtype, True)
         if placement.backend == target.backend:
             layout = (
                 Layout.of(tensor.shape, tensor.dtype, None, target)
@@ -392,7 +409,8 @@ def _stand_in(name: str, sizes: Sequence[int], dtype: DType, on_device: bool) ->
 
 def _stacked(name: str, trips: int, item: Shape, dtype: DType) -> Tensor:
     """The runtime pads each trip's item to whole texels."""
-    padded = _stand_in(name, (trips, 4 * quads(prod(item))), dtype, True)
+    per_texel = 2 if current().target.pairs(dtype) else 4
+    padded = _stand_in(name, (trips, per_texel * ceil_div(prod(item), per_texel)), dtype, True)
     return views.reshape(views.narrow(padded, 1, 0, prod(item)), (trips, *item))
 
 

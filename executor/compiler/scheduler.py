@@ -190,7 +190,7 @@ class _Scheduler:
             return False
         if tensor.kernel is None:
             return destination(tensor.shape, chain) is not None
-        if not tensor.kernel.takes_tail:
+        if not tensor.kernel.takes_tail or self.target.pairs(group.root.dtype):
             return False
         axis: int | None = tensor.kernel.output_axis
         if chain is not None:

@@ -32,6 +32,8 @@ class DeviceTensor(DeviceValue):
         blocks = self.flat_storage.blocks if self.flat_storage else ()
         if len(blocks) == 1 and blocks[0].format == "bytes":
             self.block, self.placement = blocks[0], _IN_ONE_BUFFER
+        if self.flat_storage and self.flat_storage.layout.paired:
+            self.placement = self.placement._replace(paired=True)
 
     @property
     def device(self) -> DeviceInfo:

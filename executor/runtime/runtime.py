@@ -16,7 +16,7 @@ from texelrt.compiler.plan import RANDOM_KEY, Answer, Branches, Segment
 from texelrt.device import forks
 from texelrt.device.protocol import Arguments, Device, OutOfMemoryError, Result
 from texelrt.glsl.errors import DeviceError, InputError, LimitError
-from texelrt.glsl.ir.kinds import Array
+from texelrt.glsl.ir.kinds import Array, TooWideError
 from texelrt.runtime import plan_cache
 from texelrt.runtime.device_tensor import DeviceTensor
 from texelrt.runtime.replay import Destination, Replay, Terminable
@@ -49,7 +49,7 @@ class Runtime:
         destinations: Mapping[str, Destination] | None = None,
     ) -> list[Any]:
         """`feeds` have been checked against the model. `destinations`, if given, has `outputs` as its keys."""
-        return self._alone(self._run, feeds, outputs, options, destinations)
+        return self._alone(self._run_in_enough_bits, feeds, outputs, options, destinations)
 
     def upload(self, array: Array) -> DeviceTensor:
         return self._alone(self.device.call, self._upload, array)
@@ -79,6 +79,28 @@ class Runtime:
                     self.device.release_later(self.release)
                     self.device.collect()
 
+    def _run_in_enough_bits(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: tuple[str, ...],
+        options: Terminable | None,
+        destinations: Mapping[str, Destination] | None,
+    ) -> list[Any]:
+        """A run that finds 32 bits too few has delivered nothing yet. It starts again, and all later runs have 64."""
+        try:
+            return self._run(feeds, outputs, options, destinations)
+        except TooWideError:
+            if self.compiler.target.wide_integers:
+                raise
+        self.device.call(self._widen)
+        self._runs -= 1  # so that it draws the same random numbers
+        return self._run(feeds, outputs, options, destinations)
+
+    def _widen(self) -> None:
+        self._drop_plans(lambda _: True)
+        compiler = self.compiler.widened()
+        self.compiler, self.workspace.target = compiler, compiler.target
+
     def _run(
         self,
         feeds: Mapping[str, Any],
@@ -91,11 +113,13 @@ class Runtime:
             if not isinstance(value, np.ndarray):
                 try:
                     value.check_device(self.device, f"input {input_behind(name)!r}")
+                    if not (value.placement.paired and self._goes_by_host(value)):
+                        continue
                 except InputError:
-                    if not self._is_across(value):
+                    if not self._goes_by_host(value):
                         raise
-                    carried = {key: self._carried(each) for key, each in feeds.items()}
-                    return self._run(carried, outputs, options, destinations)
+                carried = {key: self._carried(each) for key, each in feeds.items()}
+                return self._run(carried, outputs, options, destinations)
         kept = (
             _NONE if destinations is None else frozenset([name for name, to in destinations.items() if to == "device"])
         )
@@ -128,14 +152,18 @@ class Runtime:
         self.last_passes, self.last_host_nodes = run.passes, list(run.host_nodes)
         return results
 
-    def _is_across(self, value: Any) -> bool:
-        return isinstance(value, DeviceTensor) and value.is_across_from(self.device)
+    def _goes_by_host(self, value: Any) -> bool:
+        """Whether it is a tensor of this GPU's other driver, or holds doubles that this path cannot read."""
+        if not isinstance(value, DeviceTensor):
+            return False
+        unreadable = value.placement.paired and value.dtype.kind == "f" and not self.compiler.target.doubles
+        return unreadable or value.is_across_from(self.device)
 
     def _carried(self, value: Any) -> Any:
-        """A feed, with the tensors of this GPU's other driver as arrays."""
+        """A feed, with arrays for the tensors that go by the host."""
         if isinstance(value, list):
             return [self._carried(item) for item in value]
-        return value.numpy() if self._is_across(value) else value
+        return value.numpy() if self._goes_by_host(value) else value
 
     def _replay(self, run: Replay, answer: Answer) -> list[Any] | None:
         if self.workspace.pool.bytes:
@@ -169,7 +197,9 @@ class Runtime:
     def _warn_of_doubles(self) -> None:
         if self.compiler.planner.narrows_doubles and not self._warned_of_doubles:
             self._warned_of_doubles = True
-            logging.getLogger("texelrt").warning("The model has double tensors, which the GPU computes as float32.")
+            logging.getLogger("texelrt").warning(
+                "The model has double tensors, which this backend computes as float32."
+            )
 
     def _drop_plans(self, is_dropped: Callable[[Segment], bool]) -> None:
         """To make room, or after a failure. Their weights go too. The device is entered."""

@@ -51,7 +51,7 @@ def read_array(device: Device, flat: Flat, dtype: DType) -> Array:
     texels = np.empty(layout.texels * 4, NUMPY_TYPES[layout.format])
     flat.read(texels)
     device.check("running the model")
-    values = np.ndarray(layout.shape, texels.dtype, texels)
+    values = np.ndarray(layout.shape, dtype if layout.paired else texels.dtype, texels)
     if values.dtype == dtype:
         return values
     with np.errstate(over="ignore", invalid="ignore"):

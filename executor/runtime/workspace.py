@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -25,7 +25,7 @@ from texelrt.compiler.plan import (
     extended_name,
     slots_among,
 )
-from texelrt.compiler.texels import feed_texels
+from texelrt.compiler.texels import feed_texels, wide_value
 from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Flat
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import InputError, LimitError, error_at
@@ -119,7 +119,7 @@ class Workspace:
         for name, stored in segment.uploads.items():
             value = values[name]
             if isinstance(value, np.ndarray):
-                self.flat(stored).write(feed_texels(value, name))
+                self.flat(stored).write(feed_texels(value, name, stored.layout))
             else:
                 value.store(self.flat(stored), self.textures)
         for name, length in segment.extensions.items():
@@ -160,10 +160,11 @@ class Workspace:
     def upload(self, values: Array, name: str) -> DeviceTensor:
         if values.size == 0:
             return DeviceTensor(self.device, values.shape, values.dtype, None, self.pool)
+        target = self.target if wide_value(values) is None else replace(self.target, wide_integers=True)
         flat, tensor = self.new_tensor(
-            Layout.of(values.shape, values.dtype, None, self.target), values.dtype, self.target.backend
+            Layout.of(values.shape, values.dtype, None, target), values.dtype, target.backend
         )
-        flat.write(feed_texels(values, name))
+        flat.write(feed_texels(values, name, flat.layout))
         return tensor
 
     def release(self) -> None:

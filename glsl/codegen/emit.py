@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from texelrt.glsl.codegen import wide
 from texelrt.glsl.codegen.source import number
 from texelrt.glsl.ir.expr import Expr, postorder
-from texelrt.glsl.ir.kinds import BOOL, FLOAT, GLSL_TYPES, INT
+from texelrt.glsl.ir.kinds import BOOL, FLOAT, GLSL_TYPES, INDEX, INT
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.reduce import neutral
 from texelrt.glsl.ir.sizes import (
@@ -29,6 +30,7 @@ class Emitter:
         self.team_reductions: set[tuple[str, str, str]] = set()  # combine, type, GLSL of combining a and b
         self.trips = 0
         self._names: dict[Expr, str] = {}
+        self._wide: dict[Expr, str] = {}  # the type of each value that has 64 bits
         self._count = 0
         self._depth = 1
         self._open_loops = 0
@@ -98,22 +100,59 @@ class Emitter:
         return name
 
     def _reduce(self, counter: Expr, reductions: Sequence[Expr]) -> None:
-        totals = [
-            self._variable(GLSL_TYPES[item.kind], _constant(neutral(item.value, item.kind))) for item in reductions
-        ]
-        forms = [PRIMITIVES[item.value].source(item.kind) for item in reductions]
+        totals, forms = zip(*map(self._start, reductions))
         with self.loop(counter):
-            for total, form, term in zip(totals, forms, self.values([item.args[1] for item in reductions])):
-                self.line(f"{total} = {form.format(total, term)};")
+            self.hoist([item.args[1] for item in reductions])
+            for item, total, form in zip(reductions, totals, forms):
+                self.line(f"{total} = {form.format(total, self._as(item.args[1], self._type(item)))};")
         for item, total, form in zip(reductions, totals, forms):
             if self.team > 1 and not self._open_loops:
-                self.team_reductions.add((item.value, GLSL_TYPES[item.kind], form.format("a", "b")))
+                self.team_reductions.add((item.value, self._type(item), form.format("a", "b")))
                 self.line(f"{total} = team_{item.value}({total});")
             self._names[item] = total
 
+    def _start(self, reduction: Expr) -> tuple[str, str]:
+        """The variable of a running total, and the form that combines it with a term."""
+        combine, kind = reduction.value, reduction.kind
+        held = wide.type_of(reduction)
+        if held is None:
+            return self._variable(GLSL_TYPES[kind], _constant(neutral(combine, kind))), PRIMITIVES[combine].source(kind)
+        self._wide[reduction] = held
+        return self._variable(held, wide.constant(neutral(combine, kind, wide=True))), wide.form(combine, held)
+
+    def _type(self, item: Expr) -> str:
+        return self._wide.get(item) or GLSL_TYPES[item.kind]
+
+    def _as(self, item: Expr, glsl_type: str) -> str:
+        name, held = self._names[item], self._type(item)
+        return name if held == glsl_type else self._variable(glsl_type, wide.converted(name, held, glsl_type))
+
+    def _wide_value(self, item: Expr) -> str:
+        """If the result or an operand has 64 bits, so has the operation."""
+        if item.op == "const":
+            return wide.constant(item)
+        result, last = self._type(item), item.args[-1]
+        if item.op == "select":
+            test, (a, b) = self._names[item.args[0]], [self._as(arg, result) for arg in item.args[1:]]
+            return self._variable(result, f"{test} ? {a} : {b}")
+        if item.op == "cast":
+            saturates = item.kind is INDEX and last.kind < FLOAT
+            return (
+                self._variable(result, f"pair_to_index({self._names[last]})") if saturates else self._as(last, result)
+            )
+        operands = wide.TYPES.get(last.kind) or GLSL_TYPES[last.kind]
+        value = wide.form(item.op, operands).format(*[self._as(arg, operands) for arg in item.args])
+        if item.kind is last.kind and operands != result:  # its bounds show that the low word says all
+            value = wide.converted(f"({value})", operands, result)
+        return self._variable(result, value)
+
     def _define(self, item: Expr) -> None:
         op, args = item.op, [self._names[arg] for arg in item.args]
-        if op == "const":
+        if item.kind in wide.TYPES and (held := wide.type_of(item)):
+            self._wide[item] = held
+        if self._wide and not self._wide.keys().isdisjoint((item, *item.args)):
+            name = self._wide_value(item)
+        elif op == "const":
             name = _constant(item)
         elif op == "var":
             name = item.value[0]

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from texelrt.glsl.codegen.layout import Layout
+from texelrt.glsl.codegen.wide import is_narrow
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.interning import cached
 from texelrt.glsl.ir.tensor import Tensor
@@ -35,7 +36,8 @@ class Fusion:
         numbers = {tensor: number for number, tensor in enumerate((*self.inputs, *self.members))}
         members = tuple(_structure(member, numbers) for member in self.members)
         stored = tuple((self.layouts[tensor], tensor.dtype) for tensor in (*self.inputs, self.root))
-        return members, stored, self.row_axis, self.first_texel
+        narrow = tuple(is_narrow(tensor) for tensor in self.inputs if self.layouts[tensor].paired)
+        return members, stored, narrow, self.row_axis, self.first_texel
 
 
 def _structure(tensor: Tensor, numbers: Mapping[Tensor, int]) -> Hashable:

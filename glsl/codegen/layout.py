@@ -5,6 +5,8 @@
 Four neighbours along the packed axis share a texel, so an image packed on its channels is [N][C/4][H][W] texels. A flat
 layout packs row-major order itself, as NumPy has it. The lanes past the end of the packed axis hold anything; whoever
 combines lanes masks them. Texels fill the rows of a texture, or a buffer, and go on in further pieces if need be.
+
+A 64-bit element that has its 64 bits takes a pair of integer lanes, the low word first, so a texel holds two.
 """
 
 from __future__ import annotations
@@ -71,30 +73,37 @@ class Layout:
     piece_texels: int
     # Textures are a power of two wide, so that x and y are a mask and a shift of the offset.
     width_bits: int = field(default=0, kw_only=True)
+    paired: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(
         cls, shape: Shape, dtype: DType, axis: int | None, target: Target, *, half: bool = False, targets: int = 1
     ) -> Layout:
         """`targets` makes a piece of each entry of the first axis."""
-        storage: Format = "i32" if kind_of(dtype) is not FLOAT else "f16" if half else "f32"
-        whole = cls(shape, flat_axis(shape) if axis is None else axis, storage, 1)
+        paired = target.pairs(dtype)
+        storage: Format = "i32" if paired or kind_of(dtype) is not FLOAT else "f16" if half else "f32"
+        whole = cls(shape, flat_axis(shape) if axis is None else axis, storage, 1, paired=paired)
         piece = whole.texels // targets
         piece = target.piece_texels if piece > target.piece_texels else greatest(1, piece)
         bits = _width_bits(piece, target) if target.backend == "fragment" else 0
-        return cls(shape, whole.axis, storage, piece, width_bits=bits)
+        return cls(shape, whole.axis, storage, piece, width_bits=bits, paired=paired)
 
     def at(self, value: Callable[[int], int]) -> Layout:
         """With a run's values in place of its formulas."""
-        shape = tuple(map(value, self.shape))
-        return Layout(shape, self.axis, self.format, value(self.piece_texels), width_bits=self.width_bits)
+        shape, piece = tuple(map(value, self.shape)), value(self.piece_texels)
+        return Layout(shape, self.axis, self.format, piece, width_bits=self.width_bits, paired=self.paired)
+
+    @property
+    def per_texel(self) -> int:
+        """The elements in a texel."""
+        return 2 if self.paired else 4
 
     @cached
     def extents(self) -> Shape:
         """The shape in texels."""
         if self.axis is None:
-            return (quads(prod(self.shape)),)
-        return replace(self.shape, self.axis, quads(self.shape[self.axis]))
+            return (ceil_div(prod(self.shape), self.per_texel),)
+        return replace(self.shape, self.axis, ceil_div(self.shape[self.axis], self.per_texel))
 
     @cached
     def texels(self) -> int:
@@ -126,30 +135,34 @@ class Layout:
         return 4 * NUMPY_TYPES[self.format].itemsize
 
     def locate(self, indices: Sequence[Expr]) -> tuple[Expr, Expr]:
-        """An element's texel offset and lane."""
+        """An element's texel offset, and its place among that texel's elements."""
         if self.axis is None:
-            return divide(flatten(indices, self.shape), 4)
-        texel, lane = divide(indices[self.axis], 4)
+            return divide(flatten(indices, self.shape), self.per_texel)
+        texel, lane = divide(indices[self.axis], self.per_texel)
         return flatten(replace(indices, self.axis, texel), self.extents), lane
 
     def lanes(self, position: Sequence[Expr]) -> list[tuple[Expr, ...] | None]:
-        """The indices in each lane of the texel at `position` in `extents`; None where a lane is never used."""
+        """The indices of each element of the texel at `position` in `extents`; None where one is never used."""
+        count = self.per_texel
         if self.axis is None:
             return [
-                unflatten(position[0] * 4 + lane, self.shape) if not at_most(prod(self.shape), lane) else None
-                for lane in range(4)
+                unflatten(position[0] * count + lane, self.shape) if not at_most(prod(self.shape), lane) else None
+                for lane in range(count)
             ]
-        first, extent = position[self.axis] * 4, self.shape[self.axis]
-        return [replace(position, self.axis, first + lane) if not at_most(extent, lane) else None for lane in range(4)]
+        first, extent = position[self.axis] * count, self.shape[self.axis]
+        return [
+            replace(position, self.axis, first + lane) if not at_most(extent, lane) else None for lane in range(count)
+        ]
 
     def pack(self, values: Array) -> Array:
         """`values`, already of the storage type or castable to it, as one run of texels."""
         rows, axis = (values.reshape(-1), 0) if self.is_flat else (values, self.axis or 0)
-        length = rows.shape[axis]
-        if length % 4:
-            rows = np.pad(rows, [(0, -length % 4 * (at == axis)) for at in range(rows.ndim)])
-        split = rows.reshape(*rows.shape[:axis], quads(length), 4, *rows.shape[axis + 1 :])
-        return np.ascontiguousarray(np.moveaxis(split, axis + 1, -1), NUMPY_TYPES[self.format]).reshape(-1)
+        length, count, storage = rows.shape[axis], self.per_texel, NUMPY_TYPES[self.format]
+        if length % count:
+            rows = np.pad(rows, [(0, -length % count * (at == axis)) for at in range(rows.ndim)])
+        split = rows.reshape(*rows.shape[:axis], ceil_div(length, count), count, *rows.shape[axis + 1 :])
+        texels = np.ascontiguousarray(np.moveaxis(split, axis + 1, -1), values.dtype if self.paired else storage)
+        return texels.reshape(-1).view(storage)
 
 
 @dataclass(frozen=True)

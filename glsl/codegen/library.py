@@ -13,22 +13,28 @@ _UNROLL = re.compile(r"^( *)UNROLL for \(int (\w+) = 0; \2 < ([\w */+-]+); \2\+\
 
 @cache
 def _functions() -> dict[str, str]:
-    """A blank line ends a function, with its comment and overloads. Callees come before their callers."""
+    """A blank line ends a function, with its comment and overloads."""
     paths = sorted((files("texelrt.glsl.codegen") / "lib").iterdir(), key=lambda path: path.name)
     blocks = [block for path in paths for block in path.read_text("utf-8").strip().split("\n\n")]
     return {found[1]: block + "\n" for block in blocks if (found := _DEFINITION.search(block))}
 
 
+def defines(name: str) -> bool:
+    return name in _functions()
+
+
 @cache
-def _closure(name: str) -> frozenset[str]:
-    callees = set(_CALL.findall(_functions()[name])) & _functions().keys() - {name}
-    return frozenset({name}).union(*map(_closure, callees))
+def _closure(name: str) -> tuple[str, ...]:
+    """A function after all that it calls."""
+    callees = [callee for callee in _CALL.findall(_functions()[name]) if callee != name and defines(callee)]
+    return (*dict.fromkeys(each for callee in callees for each in _closure(callee)), name)
 
 
 def functions_for(text: str) -> str:
     """The library functions that `text` needs."""
     needed = frozenset[str]().union(*map(_closure, set(_CALL.findall(text)) & _functions().keys()))
-    return "".join(source for name, source in _functions().items() if name in needed)
+    ordered = dict.fromkeys(each for name in _functions() if name in needed for each in _closure(name))
+    return "".join(map(_functions().__getitem__, ordered))
 
 
 @cache

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import reduce
 
+from texelrt.glsl.codegen import wide
 from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Reordered, quads
 from texelrt.glsl.codegen.order import sealed_bodies
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, postorder, variable
 from texelrt.glsl.ir.index import linear, steps_by_one
-from texelrt.glsl.ir.kinds import BOOL, FLOAT, INT, kind_of
-from texelrt.glsl.ir.reduce import loop, neutral
+from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INT, kind_of
+from texelrt.glsl.ir.reduce import loop, masked
 from texelrt.glsl.ir.sizes import (
     at_most,
     is_free,
@@ -24,6 +25,7 @@ from texelrt.glsl.ir.sizes import (
     known_factor,
 )
 from texelrt.glsl.ir.tensor import Tensor, axes_of
+from texelrt.glsl.ir.tracing import current
 
 
 class Lowering:
@@ -33,6 +35,10 @@ class Lowering:
         self.reads_along_loop = False
         self._slots = {tensor: slot for slot, tensor in enumerate(fusion.inputs)}
         self._bodies = sealed_bodies(fusion.members)
+        if current().target.doubles:
+            self._bodies |= {
+                each: wide.in_doubles(each, body) for each, body in self._bodies.items() if each.has_doubles
+            }
         self._elements: dict[tuple[Tensor, tuple[Expr, ...]], Expr] = {}
         self._orders: dict[Expr, list[Expr]] = {}
         self._free: dict[Expr, list[Expr]] = {}
@@ -75,6 +81,8 @@ class Lowering:
                 found = rebuilt.get(key)
                 if found is None:
                     found = self.element(item.value, args) if item.op == "load" else algebra.rebuild(item, args)
+                    if found.kind is not item.kind and DOUBLE in (found.kind, item.kind):
+                        found = algebra.cast(found, item.kind)
                     rebuilt[key] = found
                 results[item] = found
         return results[root]
@@ -94,8 +102,10 @@ class Lowering:
             clamped = node("clamp_offset", offset.kind, (offset, const(last)), None, (0, last))
             offset = ZERO if is_literal(last, 0) else clamped
         stored = INT if layout.format == "i32" else FLOAT
-        value = node("lane", stored, (node("fetch", stored, (offset,), self._slots[tensor]), lane))
-        return algebra.cast(value, kind_of(tensor.dtype))
+        texel = node("fetch", stored, (offset,), self._slots[tensor])
+        if layout.paired:
+            return wide.of_words(tensor, *[node("lane", INT, (texel, lane * 2 + word)) for word in (0, 1)])
+        return algebra.cast(node("lane", stored, (texel, lane)), kind_of(tensor.dtype))
 
     def _loop(self, item: Expr, variables: Mapping[Expr, Expr]) -> Expr:
         """A loop along a packed axis takes a whole texel on each trip."""
@@ -120,8 +130,7 @@ class Lowering:
             values = {**variables, counter: position}
             for part in parts:
                 term = lower(part, values)
-                masked = within is not algebra.TRUE
-                terms.append(algebra.select(within, term, neutral(item.value, term.kind)) if masked else term)
+                terms.append(term if within is algebra.TRUE else masked(item.value, within, term))
         if is_dot:
             combined = node("products", FLOAT, tuple(terms))
         else:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from texelrt.glsl.codegen import library
+from texelrt.glsl.codegen import library, wide
 from texelrt.glsl.codegen.dialect import HALF_ARITHMETIC, compute_header
 from texelrt.glsl.codegen.emit import Emitter
 from texelrt.glsl.codegen.fusion import Fusion
@@ -128,11 +128,11 @@ class Shader:
 
     def texel(self, position: Sequence[Expr]) -> list[Expr]:
         """The four lanes of the result at `position`, lowered."""
-        stored = INT if self.layout.format == "i32" else FLOAT
-        return [
-            algebra.cast(0 if indices is None else self.lowering.element(self.fusion.root, indices), stored)
-            for indices in self.layout.lanes(position)
-        ]
+        stored, root = INT if self.layout.format == "i32" else FLOAT, self.fusion.root
+        values = [ZERO if at is None else self.lowering.element(root, at) for at in self.layout.lanes(position)]
+        if self.layout.paired:
+            values = [word for value in values for word in wide.words_of(root, value)]
+        return [algebra.cast(value, stored) for value in values]
 
     def vector(self, emitter: Emitter, lanes: Sequence[Expr]) -> str:
         if self.layout.format == "f16" and self.target.backend == "fragment":

@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from texelrt.glsl.codegen.dialect import numbers_declaration, spelled
-from texelrt.glsl.errors import LimitError
-from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, GLSL_TYPES, INDEX, SENTINEL, Kind
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, DOUBLE, FLOAT, GLSL_TYPES, INDEX, SENTINEL, Kind, TooWideError
 from texelrt.glsl.ir.sizes import (
     Dim,
 )
@@ -26,15 +25,24 @@ def number(value: float, kind: Kind = INDEX) -> str:
     """A number, to be put in text that `Source.parse` will read."""
     if type(value) is Dim:
         if not DEVICE_RANGES[INDEX][0] <= value <= DEVICE_RANGES[INDEX][1]:
-            raise LimitError(f"the size {value} does not fit the 32 bits that integers have on the GPU")
+            raise TooWideError(f"the size {value} does not fit the 32 bits that integers have on the GPU")
         return f"{_MARK}{value.serial}{_MARK}"
     if kind is FLOAT:
         with np.errstate(over="ignore"):
             return _literal("f", int(np.float32(value).view(np.int32)))
+    if kind is DOUBLE:
+        return _double_literal(value)
     lo, hi = DEVICE_RANGES[kind]
     if not lo <= value <= hi and abs(value) < SENTINEL and kind is not INDEX:
-        raise LimitError(f"the constant {value} does not fit the 32 bits that integers have on the GPU")
+        raise TooWideError(f"the constant {value} does not fit the 32 bits that integers have on the GPU")
     return _literal(GLSL_TYPES[kind][0], (int(min(max(value, lo), hi)) + 2**31) % 2**32 - 2**31)
+
+
+def _double_literal(value: float) -> str:
+    low, high = struct.unpack("<2I", struct.pack("<d", value))
+    if (low or high) and not 1e-300 < abs(value) < 1e300:
+        return f"packDouble2x32(uvec2({low:#x}u, {high:#x}u))"
+    return f"({value!r}lf)" if value < 0 else f"{value!r}lf"
 
 
 def _literal(letter: str, bits: int) -> str:

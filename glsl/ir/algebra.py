@@ -9,7 +9,7 @@ import numpy as np
 
 from texelrt.glsl.ir import index
 from texelrt.glsl.ir.expr import Expr, Operand, const, node, postorder
-from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, Kind
+from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, DOUBLE, FLOAT, INDEX, ULONG, WIDE_RANGES, Kind
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.sizes import (
     Dim,
@@ -45,24 +45,26 @@ def cast(operand: Operand, kind: Kind) -> Expr:
         return x
     if kind is BOOL:
         return call("not", call("equal", x, 0))
-    if x.op == "const" and not x.sized and (kind is FLOAT or x.kind is not FLOAT):
-        lo, hi = _WIDEST.get(kind) or DEVICE_RANGES[kind]
-        return const(x.value if kind in (INDEX, FLOAT) else (x.value - lo) % (hi - lo + 1) + lo, kind)
-    if kind is FLOAT:
+    if x.op == "const" and not x.sized and (kind >= FLOAT or x.kind < FLOAT) and x.kind is not DOUBLE:
+        lo, hi = WIDE_RANGES.get(kind) or DEVICE_RANGES[kind]
+        return const(x.value if kind is INDEX or kind >= FLOAT else (x.value - lo) % (hi - lo + 1) + lo, kind)
+    if kind >= FLOAT:
         return node("cast", kind, (x,))
-    if x.kind is FLOAT:
-        return node("cast", kind, (x,), None, _WIDEST.get(kind))
+    if x.kind >= FLOAT:
+        return node("cast", kind, (x,), None, WIDE_RANGES.get(kind))
     if x.op == "cast" and x.args[0].kind is kind is INDEX and same_shape((x.lo, x.hi), (x.args[0].lo, x.args[0].hi)):
         return x.args[0]
     return node("cast", kind, (x,), None, _fitted(kind, x.lo, x.hi))
 
 
-_WIDEST = {LONG: (-(2**63), 2**63 - 1), ULONG: (0, 2**64 - 1)}
+def may_be_wide(kind: Kind, lo: int, hi: int) -> bool:
+    """Whether it is a 64-bit kind, and the bounds do not prove that 32 bits suffice. It records no guard."""
+    return kind in WIDE_RANGES and not (at_most(DEVICE_RANGES[kind][0], lo) and at_most(hi, DEVICE_RANGES[kind][1]))
 
 
 def _fitted(kind: Kind, lo: int, hi: int) -> tuple[int, int]:
     """The bounds that remain once a result that left its kind's range has wrapped."""
-    bottom, top = _WIDEST.get(kind) or DEVICE_RANGES[kind]
+    bottom, top = WIDE_RANGES.get(kind) or DEVICE_RANGES[kind]
     if kind is INDEX:
         return lo, hi
     # The whole range is always right, so only bounds that typically fit are worth a guard.
@@ -89,11 +91,13 @@ def call(name: str, *operands: Operand) -> Expr:
     kind = primitive.takes or max(map(_kind, operands))
     if kind is BOOL and name not in _LOGICAL:
         kind = INDEX
+    elif primitive.takes is FLOAT and name != "float_bits" and DOUBLE in map(_kind, operands):
+        kind = DOUBLE
     args = tuple([x if isinstance(x, Expr) and x.kind is kind else cast(x, kind) for x in operands])
     simple = _simplify_index(name, *args) if kind is INDEX else _simplify_logic(name, *args) if kind is BOOL else None
     if simple is not None:
         return simple
-    if primitive.gives is not None or kind in (FLOAT, BOOL):
+    if primitive.gives is not None or kind in (FLOAT, BOOL, DOUBLE):
         return node(name, kind if primitive.gives is None else primitive.gives, args)
     return node(name, kind, args, None, _integer_bounds(name, kind, args[0], args[-1]))
 
@@ -127,7 +131,7 @@ def _integer_bounds(name: str, kind: Kind, a: Expr, b: Expr) -> tuple[int, int]:
     return (
         (lo, hi)
         if stays_narrow and lo <= least(a.lo, b.lo) and greatest(a.hi, b.hi) <= hi
-        else _WIDEST.get(kind, (lo, hi))
+        else WIDE_RANGES.get(kind, (lo, hi))
     )
 
 

@@ -12,7 +12,7 @@ from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import index
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, postorder
-from texelrt.glsl.ir.kinds import BOOL, FLOAT, INDEX, INT, LONG, UINT, ULONG, Array, Kind
+from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INDEX, INT, LONG, UINT, ULONG, Array, Kind
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.tracing import current
 
@@ -58,8 +58,8 @@ class _Evaluator:
 
     def __init__(self, tensor: tensors.Tensor, inputs: Mapping[tensors.Tensor, Array]) -> None:
         self.tensor, self.inputs = tensor, inputs
-        wide = any(each.dtype == np.float64 for each in (tensor, *tensor.inputs))
-        self.types: dict[Kind, Any] = {**_TYPES, FLOAT: np.float64 if wide else np.float32}
+        floats = np.float64 if tensor.has_doubles else np.float32
+        self.types: dict[Kind, Any] = {**_TYPES, FLOAT: floats, DOUBLE: np.float64}
 
     def result(self) -> Array:
         tensor = self.tensor

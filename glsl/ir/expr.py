@@ -7,12 +7,13 @@ from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
 from texelrt.glsl.ir.interning import Interner
-from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, INDEX, UINT, Kind
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, INDEX, UINT, WIDE_RANGES, Kind
 from texelrt.glsl.ir.sizes import (
     Dim,
     is_free,
     is_literal,
 )
+from texelrt.glsl.ir.tracing import current
 
 Operand: TypeAlias = "Expr | int | float | bool"
 
@@ -160,11 +161,13 @@ def node(
 
 def const(value: float, kind: Kind = INDEX) -> Expr:
     if type(value) is Dim:
+        if kind in WIDE_RANGES and current().target.wide_integers and not -(2**31) <= value < 2**31:
+            return _integer(int(value), kind)  # no uniform holds it
         if kind is UINT and value > DEVICE_RANGES[INDEX][1]:  # uniforms are signed, and the cast wraps it back
             value -= 2**32
         return algebra.cast(node("const", INDEX, (), value, (value, value)), kind)
-    if kind is FLOAT:
-        return node("const", FLOAT, (), float(value))
+    if kind >= FLOAT:
+        return node("const", kind, (), float(value))
     return _integer(int(value), kind)
 
 

@@ -1,4 +1,7 @@
-"""Shaders cannot raise, so what must be an error becomes a check that the plan reads with its outputs."""
+"""Shaders cannot raise, so what must be an error becomes a check that the plan reads with its outputs.
+
+One such error is a 64-bit integer that passes the 32 bits in which it is first tried.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from texelrt.glsl.errors import InputError, LimitError, TexelError
+from texelrt.glsl.errors import InputError, TexelError
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, node, postorder
@@ -21,8 +24,10 @@ from texelrt.glsl.ir.kinds import (
     ULONG,
     Kind,
     Shape,
+    TooWideError,
     is_numeric,
     kind_of,
+    one_word_type,
 )
 from texelrt.glsl.ir.sizes import (
     at_most,
@@ -82,15 +87,28 @@ def _fail_if_too_wide(shape: Shape, failed: Expr, origin: str) -> None:
     try:
         check = tensors.define(shape, np.dtype(np.bool_), failed)
         check.origin = trace.origin = origin
-        fail_if(check, _TOO_WIDE, LimitError)
+        fail_if(check, _TOO_WIDE, TooWideError)
     finally:
         trace.origin = outer
 
 
 def guard_output(tensor: tensors.Tensor) -> None:
     """A sentinel that saturated on upload must not come back to the host as another number."""
-    if not tensor.constant and is_numeric(tensor.dtype) and _is_wide(kind_of(tensor.dtype), *tensor.bounds):
+    if tensor.constant or not is_numeric(tensor.dtype) or current().target.wide_integers:
+        return
+    if _is_wide(kind_of(tensor.dtype), *tensor.bounds):
         _fail_if_too_wide(tensor.shape, _saturated(tensor[tensors.axes_of(tensor.shape)]), tensor.origin)
+
+
+def in_one_word(tensor: tensors.Tensor) -> tensors.Tensor:
+    """A tensor of 64-bit integers as one of 32, with a fault for a value that does not fit."""
+    kind = kind_of(tensor.dtype)
+    if algebra.may_be_wide(kind, *tensor.bounds):
+        (lo, hi), value = DEVICE_RANGES[kind], tensor[tensors.axes_of(tensor.shape)]
+        _fail_if_too_wide(tensor.shape, (value < lo) | (value > hi), tensor.origin)
+    narrow = tensors.apply(lambda value: value, tensor, dtype=one_word_type(tensor.dtype))
+    narrow.origin = tensor.origin
+    return narrow
 
 
 def guard_wide_integers(tensor: tensors.Tensor) -> None:
@@ -99,7 +117,10 @@ def guard_wide_integers(tensor: tensors.Tensor) -> None:
     A sentinel may be moved, compared and used as a bound. Any other use of one is a fault.
     """
     assert tensor.body is not None
-    if not any(item.kind in (LONG, ULONG) for item in tensor.nodes) or current().origin == _CHECKING:
+    trace = current()
+    if trace.target.wide_integers or trace.origin == _CHECKING:
+        return
+    if not any(item.kind in (LONG, ULONG) for item in tensor.nodes):
         return
     faults: dict[Expr, Expr] = {}
     sentinels: set[Expr] = set()  # nodes that may hold a saturated constant
@@ -123,6 +144,8 @@ def guard_wide_integers(tensor: tensors.Tensor) -> None:
             if carried and _may_tie(*item.args):
                 fault |= _saturated(carried[0]) & item.args[0].eq(item.args[1])
         elif item.kind is not INDEX:
+            if any(map(_is_constant, carried)) or (wide and _never_fits(item)):
+                raise TooWideError(_TOO_WIDE)
             fault = reduce(Expr.__or__, map(_saturated, carried), fault)
             overflowed = _overflowed(item) if wide else overflowed
         if item.op == "reduce" and fault.loops & item.args[0].loops:
@@ -131,18 +154,27 @@ def guard_wide_integers(tensor: tensors.Tensor) -> None:
     if tensor.body in sentinels:
         tensor.bounds = tensor.body.lo, tensor.body.hi
     if faults[tensor.body] is not algebra.FALSE:
-        _fail_if_too_wide(tensor.shape, faults[tensor.body], current().origin)
+        _fail_if_too_wide(tensor.shape, faults[tensor.body], trace.origin)
+
+
+def _is_constant(leaf: Expr) -> bool:
+    return leaf.op == "const" or (leaf.op == "load" and leaf.value.constant)
+
+
+def _never_fits(item: Expr) -> bool:
+    lo, hi = DEVICE_RANGES[item.kind]
+    return at_most(hi + 1, item.lo) or at_most(item.hi, lo - 1)
 
 
 def _refuse_wide_constant(leaf: Expr) -> None:
     """The upload would refuse it too, but could not name the node."""
-    if leaf.op == "load" and not leaf.value.constant:
+    if not _is_constant(leaf):
         return
     values = np.ravel(leaf.value if leaf.op == "const" else leaf.value.numpy())
     lo, hi = DEVICE_RANGES[leaf.kind]
     refused = values[((values < lo) | (values > hi)) & (values > -SENTINEL) & (values < SENTINEL)]
     if refused.size:
-        raise LimitError(f"the constant {refused[0]} does not fit the 32 bits that integers have on the GPU")
+        raise TooWideError(f"the constant {refused[0]} does not fit the 32 bits that integers have on the GPU")
 
 
 def _may_tie(a: Expr, b: Expr) -> bool:

@@ -49,7 +49,7 @@ def repeat(
 
 
 def _may_fold(state: Sequence[Any]) -> bool:
-    """Constants fold in 64 bits, which the GPU does not have."""
+    """Constants fold in 64 bits, which the GPU may lack or be slow with."""
     constants = [each for each in state if isinstance(each, Tensor) and each.constant]
     return len(constants) == len(state) and any(each.dtype.itemsize == 8 for each in constants)
 

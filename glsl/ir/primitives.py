@@ -1,6 +1,6 @@
 """The scalar operations, each with its GLSL and the NumPy that folds it on constants.
 
-A name in the GLSL that is not built in is a function in `lib/`.
+A name in the GLSL that is not built in is a function in `lib/`. `codegen/wide.py` derives the forms for 64 bits.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from texelrt.glsl.ir.kinds import BOOL, FLOAT, UINT, Array, Kind
+from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, UINT, Array, Kind
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ def _power(base: Array, exponent: Array) -> Any:
         return np.power(base, exponent)
     # With a negative exponent only 1 and -1 have a whole power.
     return np.power(base, np.abs(exponent)) * ((exponent >= 0) | (np.abs(base) == 1))
+
+
+def _double_of_words(low: Array, high: Array) -> Any:
+    return np.asarray(high.astype(np.uint64) << np.uint64(32) | low).view(np.float64)
 
 
 def _float_function(glsl_name: str, numpy: Callable[..., Any]) -> Primitive:
@@ -74,6 +78,9 @@ PRIMITIVES = {
     "is_inf": Primitive("is_inf({0})", np.isinf, FLOAT, BOOL),
     "float_bits": Primitive("floatBitsToUint({0})", lambda x: x.astype(np.float32).view(np.uint32), FLOAT, UINT),
     "bits_float": Primitive("uintBitsToFloat({0})", lambda x: x.view(np.float32), UINT, FLOAT),
+    "low_word": Primitive("unpackDouble2x32({0}).x", lambda x: x.view(np.uint64), DOUBLE, UINT),
+    "high_word": Primitive("unpackDouble2x32({0}).y", lambda x: x.view(np.uint64) >> np.uint64(32), DOUBLE, UINT),
+    "words_double": Primitive("packDouble2x32(uvec2({0}, {1}))", _double_of_words, UINT, DOUBLE),
     "floor": _float_function("floor", np.floor),
     "ceil": _float_function("ceil", np.ceil),
     "trunc": _float_function("trunc", np.trunc),

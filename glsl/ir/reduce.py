@@ -20,11 +20,13 @@ from texelrt.glsl.ir.kinds import (
     LONG,
     UINT,
     ULONG,
+    WIDE_RANGES,
     Kind,
     integer_range,
     kind_of,
 )
 from texelrt.glsl.ir.sizes import (
+    at_most,
     ceil_div,
     greatest,
     hint,
@@ -42,22 +44,31 @@ _BLOCK = 2048
 _PARTIAL_TYPES = {BOOL: "bool", INDEX: "int32", INT: "int32", UINT: "uint32", LONG: "int64", ULONG: "uint64"}
 
 
-def neutral(combine: str, kind: Kind) -> Expr:
+def neutral(combine: str, kind: Kind, *, wide: bool = False) -> Expr:
+    """`wide` is for integers that may pass 32 bits."""
     if combine in ("add", "mul"):
         return const(combine == "mul", kind)
-    lo, hi = (-inf, inf) if kind is FLOAT else DEVICE_RANGES[kind]
+    lo, hi = (-inf, inf) if kind >= FLOAT else WIDE_RANGES[kind] if wide else DEVICE_RANGES[kind]
     return const(hi if combine == "min" else lo, kind)
+
+
+def masked(combine: str, counts: Expr, term: Expr) -> Expr:
+    """`term` where it `counts`, and elsewhere what leaves the reduction as it is."""
+    wide = algebra.may_be_wide(term.kind, term.lo, term.hi)
+    return algebra.select(counts, term, neutral(combine, term.kind, wide=wide))
 
 
 def loop(combine: str, counter: Expr, body: Expr) -> Expr:
     """One loop over the variable `counter`."""
     trips = counter.hi + 1
     bounds: tuple[int, int] | None = body.lo, body.hi
-    if combine in ("add", "mul") and body.kind is not FLOAT:
+    if combine in ("add", "mul") and body.kind < FLOAT:
         unbounded = (-(2**63), 2**63 - 1)
         lo, hi = (least(0, body.lo * trips), greatest(0, body.hi * trips)) if combine == "add" else unbounded
         wraps = lo < DEVICE_RANGES[body.kind][0] or hi > DEVICE_RANGES[body.kind][1]
-        bounds = None if wraps and body.kind not in (LONG, ULONG) else (lo, hi)
+        widest = WIDE_RANGES.get(body.kind)
+        fits = widest is not None and combine == "add" and at_most(widest[0], lo) and at_most(hi, widest[1])
+        bounds = (lo, hi) if fits or not wraps else widest
     return node("reduce", body.kind, (counter, body), combine, bounds)
 
 
@@ -106,7 +117,7 @@ def _in_blocks(combine: Combine, counter: Expr, body: Expr, block: int) -> Expr:
         def term(offset: Expr) -> Expr:
             position = indices[-1] * block + offset
             value = _substitute(body, {**dict(zip(outer, indices)), counter: position})
-            return algebra.select(position < trips, value, neutral(combine, body.kind))
+            return masked(combine, position < trips, value)
 
         return over(combine, [block], term)
 

@@ -13,7 +13,21 @@ from numpy.typing import DTypeLike
 from texelrt.glsl.ir import algebra, index
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, const, postorder
-from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, FLOAT, INDEX, LONG, ULONG, DType, Kind, Shape, is_float, kind_of
+from texelrt.glsl.ir.kinds import (
+    BOOL,
+    DEVICE_RANGES,
+    DOUBLE,
+    FLOAT,
+    INDEX,
+    LONG,
+    ULONG,
+    WIDE_RANGES,
+    DType,
+    Kind,
+    Shape,
+    is_float,
+    kind_of,
+)
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.sizes import Dim, at_most, greatest, is_free, least, same, value_of
 
@@ -165,9 +179,8 @@ class _Interpreter:
         if tensor.body is None or self._depth > _LONGEST_FORMULA:
             raise NoFormulaError
         if (tensor, indices) not in self._known:
-            wide = any(each.dtype == np.float64 for each in (tensor, *tensor.inputs))
             variables = dict(zip(tensors.axes_of(tensor.shape), indices))
-            floats = np.float64 if wide else np.float32
+            floats = np.float64 if tensor.has_doubles else np.float32
             self._depth += 1
             value = self._value(tensor.body, variables, floats)
             self._depth -= 1
@@ -190,6 +203,8 @@ class _Interpreter:
 
     def _operation(self, item: Expr, args: list[Any], floats: type) -> Any:
         op = item.op
+        if item.kind is DOUBLE:
+            raise NoFormulaError
         if op == "const":
             return item.value
         if op == "linear":
@@ -220,9 +235,7 @@ class _Interpreter:
         """Arithmetic on sizes is exact, and that of a tensor's type wraps."""
         if kind is FLOAT:
             return floats(value)
-        lo, hi = {INDEX: (-(2**63), 2**63 - 1), LONG: (-(2**63), 2**63 - 1), ULONG: (0, 2**64 - 1)}.get(
-            kind
-        ) or DEVICE_RANGES[kind]
+        lo, hi = WIDE_RANGES.get(LONG if kind is INDEX else kind) or DEVICE_RANGES[kind]
         if type(value) is not Dim and not np.isfinite(float(value)):
             raise NoFormulaError
         if type(value) is Dim and lo <= value <= hi:

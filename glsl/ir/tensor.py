@@ -148,12 +148,17 @@ class Tensor:
 
     @cached
     def bounds(self) -> tuple[int, int]:
-        """What an integer tensor's values lie within. Only a 64-bit constant, or a copy of one, passes 32 bits."""
+        """What an integer tensor's values lie within.
+
+        Without `wide_integers`, only a 64-bit constant, or a copy of one, passes 32 bits: faults see to the others.
+        """
         kind = kind_of(self.dtype)
         if kind is FLOAT:
             return 0, 0
         if self.sizes is not None:
             return reduce(least, self.sizes), reduce(greatest, self.sizes)
+        if kind in (LONG, ULONG) and not self.constant and current().target.wide_integers:
+            return integer_range(self.dtype) if self.body is None else (self.body.lo, self.body.hi)
         lo, hi = DEVICE_RANGES[kind] if kind in (LONG, ULONG) else integer_range(self.dtype)
         if self.body is not None and lo <= self.body.lo and self.body.hi <= hi:
             return self.body.lo, self.body.hi
@@ -161,6 +166,11 @@ class Tensor:
             values = self.numpy()
             return int(values.min()), int(values.max())
         return lo, hi
+
+    @property
+    def has_doubles(self) -> bool:
+        """Whether the floats of its body are doubles."""
+        return any(each.dtype.char == "d" for each in (self, *self.inputs))
 
     @cached
     def nodes(self) -> list[Expr]:

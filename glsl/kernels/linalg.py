@@ -24,7 +24,8 @@ _LONGEST_TUNED_SUM = 8192  # texels; longer sums go in blocks, which only the de
 
 def _can_tune(a: Tensor, b: Tensor) -> bool:
     trivial = (a.constant and b.constant) or 0 in (a.size, b.size)
-    return current().target.uses_kernels and is_float(a.dtype) and is_float(b.dtype) and not trivial
+    target = current().target
+    return target.uses_kernels and all(is_float(x.dtype) and not target.pairs(x.dtype) for x in (a, b)) and not trivial
 
 
 def _multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:

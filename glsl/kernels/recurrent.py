@@ -18,7 +18,12 @@ from texelrt.glsl.kernels.recurrence import DIRECTION, INPUTS, OWN, PRODUCTS, ST
 def run(recurrence: Recurrence, weights: Tensor) -> tuple[Tensor, Tensor]:
     """`weights` are [directions, gates * hidden, hidden]."""
     target = current().target
-    if target.uses_kernels and target.backend == "compute" and recurrence.inputs.size:
+    if (
+        target.uses_kernels
+        and target.backend == "compute"
+        and recurrence.inputs.size
+        and not target.pairs(weights.dtype)
+    ):
         tuned = kernel.run(recurrence, weights)
         if tuned is not None:
             return tuned

@@ -1,7 +1,5 @@
 """The cases of ONNX's node suite that fail, on both paths: the error, the reason, and the cases' names."""
 
-from texelrt import LimitError, UnsupportedError
-
 EXPECTED_FAILURES = [
     (
         AssertionError,
@@ -22,11 +20,6 @@ EXPECTED_FAILURES = [
     ),
     (
         AssertionError,
-        "doubles are computed as float32, in which the input is -1",
-        "log1p_near_negative_one_float64",
-    ),
-    (
-        AssertionError,
         "these older expansions take the log of a sum that has rounded to 1; ONNX's reference fails them too",
         " ".join(
             f"logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
@@ -34,15 +27,5 @@ EXPECTED_FAILURES = [
             for axis in (0, 1, -1)
             for version in ("", "_ver18")
         ),
-    ),
-    (
-        UnsupportedError,
-        "the GPU holds 32 of a value's 64 bits",
-        "bitcast_float64_to_int64 bitcast_int64_to_float64",
-    ),
-    (
-        LimitError,
-        "the expansion computes with 2^31 as an int64, which has 32 bits on the GPU",
-        "unpack_uint32_axis_expanded",
     ),
 ]

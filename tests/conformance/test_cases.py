@@ -6,11 +6,11 @@ from case_files import CASES, load, parsed, precision_of
 from harness import BACKENDS, PATHS, Session, assert_same, assert_valid_webgl2, check_model, graph_model, reference
 from onnx import helper, numpy_helper
 
-import texelrt
-
-EXACT = {7, 9, 12, 13, 17, 19, 22, 23, 24, 25, 31, 63}
-TOLERANCES = {28: (1e-3, 0), 30: (1e-6, 0), 62: (1e-6, 0), 64: (1e-2, 0), 65: (1e-2, 0)} | dict.fromkeys(EXACT, (0, 0))
+EXACT = {7, 9, 12, 13, 17, 19, 22, 23, 24, 25, 31, 50, 63}
+TOLERANCES = {28: (1e-3, 0), 30: (1e-6, 0), 49: (1e-6, 0), 62: (1e-6, 0), 64: (1e-2, 0), 65: (1e-2, 0)}
+TOLERANCES |= dict.fromkeys(EXACT, (0, 0))
 HOST_NODES = {46: ["ZipMap node 'odds'"], 47: ["CategoryMapper node 'i'"]}
+NEED_DOUBLES = {49}
 RUN_TIME_INPUTS = {31: "i"}  # otherwise the first input
 
 
@@ -38,11 +38,10 @@ def variants():
 @pytest.mark.parametrize(("number", "initializers"), list(variants()))
 def test_matches_onnxruntime(number, initializers):
     model, runs = load(number)
-    runs = runs[:1] if number == 12 else runs  # its second run has a test of its own
     if initializers:
         model, runs = with_initializers(model, runs, RUN_TIME_INPUTS.get(number, model.graph.input[0].name))
     expected = [reference(model, feeds) for feeds in runs]
-    for backend, limits in PATHS.values():
+    for backend, limits in [PATHS["compute"]] if number in NEED_DOUBLES else PATHS.values():
         with Session(model, backend, precision=precision_of(number), **limits) as session:
             for feeds, outputs in zip(runs, expected):
                 assert_same(session.run(None, feeds), outputs, *TOLERANCES.get(number, ()))
@@ -80,16 +79,6 @@ def test_a_float_constant_reaches_the_shader_bit_for_bit(value):
     model, runs = load(17)
     model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.array(value, np.float32), "z"))
     check_model(model, runs[0], rtol=0, atol=0, paths=BACKENDS)
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_an_int64_that_does_not_fit_is_an_error_that_names_the_tensor(backend):
-    model, (fitting, wide) = load(12)
-    with Session(model, backend) as session:
-        session.run(None, fitting)
-        with pytest.raises(texelrt.TexelError, match="'k'"):
-            session.run(None, wide)
-        assert_same(session.run(None, fitting), reference(model, fitting), 0, 0)
 
 
 @pytest.mark.parametrize("slots", [16, 32])

@@ -23,6 +23,11 @@ with warnings.catch_warnings():
     INT4_WRAPS = np.float32(-9).astype(ml_dtypes.int4) != 0
 
 FAILURES = {name: (error, reason) for error, reason, names in EXPECTED_FAILURES for name in names.split()}
+NEED_DOUBLES = {  # and so fail on the fragment path
+    "log1p_near_negative_one_float64": AssertionError,
+    "bitcast_float64_to_int64": texelrt.UnsupportedError,
+    "bitcast_int64_to_float64": texelrt.UnsupportedError,
+}
 ON_HOST = {each.name for versions in operators().values() for each in versions if each.on_host}
 PLAIN_TYPES = {"FLOAT16", "FLOAT", "DOUBLE", "BOOL", *(f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64))}
 SHADERS_IN_A_BATCH = 200
@@ -81,7 +86,9 @@ def marked(name):
 
 @pytest.mark.parametrize("name", [marked(name) for name in CASES])
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_case(backend, name, validator, monkeypatch):
+def test_case(backend, name, validator, monkeypatch, request):
+    if backend == "fragment" and name in NEED_DOUBLES:
+        request.applymarker(pytest.mark.xfail(raises=NEED_DOUBLES[name], reason="it needs doubles", strict=True))
     monkeypatch.setattr("secrets.randbits", lambda bits: 0)  # or ten random draws would sometimes be NumPy's
     case = CASES[name]
     prepared = texelrt.backend.prepare(case.model, backend=backend)

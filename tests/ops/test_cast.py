@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import check_model, check_node, graph_model
+from harness import check_model, check_node, graph_model, node_model
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
@@ -85,11 +85,14 @@ def test_bit_cast_of_every_value(dtype):
     check_node("BitCast", [values[numbers]], expected=[bits[numbers]], opset=26, to=code(bits.dtype))
 
 
-def test_bit_cast_of_doubles_needs_a_constant():
+def test_bit_cast_of_doubles_needs_a_constant_or_a_backend_with_doubles():
     x = np.float64([0.1, -2])
     check_node("BitCast", [x], constant=[0], expected=[x.view(np.int64)], opset=26, to=code("i8"))
-    with pytest.raises(texelrt.UnsupportedError, match="BitCast node"):
-        check_node("BitCast", [x], expected=[], opset=26, to=code("i8"))
+    for fed, wanted in ((x, x.view(np.int64)), (x.view(np.uint64), x)):
+        model, feeds = node_model("BitCast", [fed], opset=26, to=code(wanted.dtype))
+        check_model(model, feeds, [wanted], rtol=0, atol=0, paths=["compute"])
+        with pytest.raises(texelrt.UnsupportedError, match="BitCast node"):
+            check_model(model, feeds, [], doubles=False)
 
 
 def test_strings():

@@ -62,5 +62,4 @@ def test_compress_checks_its_condition():
 def test_a_saturated_integer_does_not_reach_the_host_as_another():
     nodes = [helper.make_node("Where", ["flags", "most", "x"], ["mixed"]), helper.make_node("Unique", ["mixed"], ["y"])]
     feeds = {"flags": np.array([True, False]), "x": np.array([1, 2])}
-    with pytest.raises(texelrt.LimitError, match="32 bits"):
-        check_model(graph_model(nodes, feeds, ["y"], {"most": np.array(2**63 - 1)}), feeds, [])
+    check_model(graph_model(nodes, feeds, ["y"], {"most": np.array(2**63 - 1)}), feeds)

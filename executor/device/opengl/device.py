@@ -148,4 +148,5 @@ class OpenGLDevice(LockedDevice):
             processors=counted or (2 if self.info.software else 16),
             software=self.info.software,
             longest_work=Target.longest_work_on(counted),
+            doubles=True,  # since OpenGL 4.0
         )

@@ -42,7 +42,7 @@ class TexturePasses(Textures):
 
     def __init__(self, device: OpenGLDevice) -> None:
         self.device, self._gl = device, device.gl
-        self._programs: dict[tuple[str, bool, bool, int], LinkedProgram] = {}
+        self._programs: dict[tuple[str, bool, bool, int, bool], LinkedProgram] = {}
         self._sampler = 0
 
     def read(self, view: TextureView, channels: str, statistics: Sequence[float], target: Flat) -> None:
@@ -110,7 +110,7 @@ class TexturePasses(Textures):
 
     def _use(self, name: str, flat: Flat, dispatched: bool) -> LinkedProgram:
         pieces = len(flat.blocks) if name == "export" else 0
-        key = name, in_buffers(flat), dispatched, pieces
+        key = name, in_buffers(flat), dispatched, pieces, flat.layout.paired
         if key not in self._programs:
             bindings = self.device.targets["compute" if in_buffers(flat) else "fragment"].bindings
             if pieces > bindings:
@@ -206,12 +206,14 @@ def _channels_taken(view: TextureView, count: int, subject: str) -> list[int]:
     return [channels.find(component) for component in COMPONENTS]
 
 
-def _program(name: str, buffers: bool, dispatched: bool, pieces: int) -> Program:
+def _program(name: str, buffers: bool, dispatched: bool, pieces: int, doubles: bool) -> Program:
     """`pieces` is the number of blocks that it reads a tensor from."""
     if buffers:
         header = "#version 430\n" + f"#define DISPATCHED\n#define FIRST_GROUP 0\n#define GROUP {_GROUP}\n" * dispatched
         declaration = "layout(std430, binding = {0}) restrict readonly buffer Piece{0} {{ vec4 piece{0}[]; }};\n"
         fetch = "piece{0}[texel - {0} * PIECE_TEXELS]"
+        if doubles:
+            declaration, fetch = declaration.replace("vec4", "dvec2"), f"vec4({fetch}, 0.0, 0.0)"
     else:
         header = FRAGMENT_VERSION + "precision highp float;\nprecision highp int;\nprecision highp sampler2D;\n"
         declaration = "uniform sampler2D texture{0}_;\n"
@@ -223,6 +225,7 @@ def _program(name: str, buffers: bool, dispatched: bool, pieces: int) -> Program
         (files("texelrt.device.opengl") / "shaders" / f"{each}.glsl").read_text("utf-8") for each in ("view", name)
     )
     body = body.replace("READ_PIECES", "\n    ".join([*reads, f"return {fetch.format(0)};"]))
+    body = body.replace("PER_TEXEL", "2" if doubles else "4")
     # The branch that is not compiled must not bring in functions of the other stage.
     shared, _, mains = body.partition("#ifdef")
     functions = library.functions_for(shared + mains.partition("#else")[0 if dispatched else 2])

@@ -30,7 +30,7 @@ _SIZE_CONTROL, _MATRICES, _BFLOAT16 = (
 )
 # The features that are enabled where they are offered, by the extension that brings them.
 _FEATURES = (
-    (None, structs.PhysicalDeviceFeatures2, "shaderInt16"),
+    (None, structs.PhysicalDeviceFeatures2, "shaderFloat64 shaderInt16"),
     (None, structs.PhysicalDeviceVulkan11Features, "storageBuffer16BitAccess"),
     (
         None,
@@ -206,4 +206,5 @@ class Adapter:
             dialect="vulkan",
             traits=tuple(traits),
             matrix_units=self._matrix_units(),
+            doubles="shaderFloat64" in self.features,
         )

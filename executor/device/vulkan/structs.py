@@ -105,7 +105,7 @@ CooperativeMatrixPropertiesKHR = _struct(
     1000506001, "u32 MSize NSize KSize AType BType CType ResultType saturatingAccumulation scope"
 )
 
-PhysicalDeviceFeatures2 = _struct(1000059000, "u32 _1[41] shaderInt16 _2[13]")
+PhysicalDeviceFeatures2 = _struct(1000059000, "u32 _1[39] shaderFloat64 _2[1] shaderInt16 _3[13]")
 PhysicalDeviceVulkan11Features = _struct(49, "u32 storageBuffer16BitAccess _1[11]")
 PhysicalDeviceVulkan12Features = _struct(
     51,

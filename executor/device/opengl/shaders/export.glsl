@@ -13,7 +13,7 @@ vec4 stored(int texel) {
 float component(int channel, int offset, float absent) {
     if (channel < 0) return absent;
     offset += channel * PLANE;
-    return lane_of(stored(offset >> 2), offset & 3) * lane_of(STD, channel) + lane_of(MEAN, channel);
+    return lane_of(stored(quotient(offset, PER_TEXEL)), offset & (PER_TEXEL - 1)) * lane_of(STD, channel) + lane_of(MEAN, channel);
 }
 
 vec4 pixel(ivec2 place) {
