@@ -12,6 +12,7 @@ import pytest
 from harness import BACKENDS
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
+from onnx_suite_doubles import NEED_DOUBLES
 from onnx_suite_failures import EXPECTED_FAILURES
 
 import texelrt.backend
@@ -23,11 +24,6 @@ with warnings.catch_warnings():
     INT4_WRAPS = np.float32(-9).astype(ml_dtypes.int4) != 0
 
 FAILURES = {name: (error, reason) for error, reason, names in EXPECTED_FAILURES for name in names.split()}
-NEED_DOUBLES = {  # and so fail on the fragment path
-    "log1p_near_negative_one_float64": AssertionError,
-    "bitcast_float64_to_int64": texelrt.UnsupportedError,
-    "bitcast_int64_to_float64": texelrt.UnsupportedError,
-}
 ON_HOST = {each.name for versions in operators().values() for each in versions if each.on_host}
 PLAIN_TYPES = {"FLOAT16", "FLOAT", "DOUBLE", "BOOL", *(f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64))}
 SHADERS_IN_A_BATCH = 200

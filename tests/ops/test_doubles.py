@@ -90,7 +90,7 @@ def test_operators_that_have_float32_kernels_or_methods():
     constants = {
         "w": normal(70, 5),
         "filters": normal(4, 1, 3, 3),
-        "scale": normal(70),
+        "scale": normal(4),
         "two": [2],
         "last": 2,
         "k": [7],
@@ -100,7 +100,7 @@ def test_operators_that_have_float32_kernels_or_methods():
         make_node("MatMul", ["x", "w"], ["product"]),
         make_node("Conv", ["image", "filters"], ["convolved"], group=4, pads=[1] * 4),
         make_node("Softmax", ["x"], ["shares"]),
-        make_node("LayerNormalization", ["x", "scale"], ["normalised"], epsilon=0.25, stash_type=TensorProto.DOUBLE),
+        make_node("InstanceNormalization", ["image", "scale", "scale"], ["normalised"], epsilon=0.25),
         make_node("AveragePool", ["image"], ["pooled"], kernel_shape=[3, 3]),
         make_node("ReduceSum", ["long"], ["sum"]),
         make_node("ReduceLogSumExp", ["x", "two"], ["smooth"]),

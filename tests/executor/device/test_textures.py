@@ -37,6 +37,16 @@ def test_every_format_goes_in_and_comes_out(same, context, components, dtype):
     assert_array_equal(contents(target), image)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_doubles_come_from_and_go_to_textures(context, backend):
+    model = parse("(double[1, C, H, W] x) => (double[1, C, H, W] y) { y = Add(x, x) }")
+    image = pixels(5, 7, 3, "f4")
+    target = texture_of(context, np.zeros((5, 7, 4), np.float32))
+    with InferenceSession(model, context=context, backend=backend) as session:
+        session.run(None, {"x": texture_of(context, image)}, into={"y": target})
+    assert_array_equal(contents(target)[..., :3], 2 * image)
+
+
 def test_a_view_reorders_flips_normalises_and_crops_both_ways(same, context):
     image, mean, std = pixels(9, 11), [0.1, 0.2, 0.3], [2.0, 0.5, 4.0]
     options = {"channels": "bgr", "flip": True, "mean": mean, "std": std, "region": (2, 1, 6, 5)}

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from harness import assert_same
 from onnx import numpy_helper
+from onnx_suite_doubles import NEED_DOUBLES
 from onnx_suite_failures import EXPECTED_FAILURES
 
 import texelrt
@@ -16,6 +17,7 @@ from texelrt.ops.registry import find
 from texelrt.web.bundle import array_type
 
 FAIL_EVERYWHERE = {f"test_{name}" for _, _, names in EXPECTED_FAILURES for name in names.split()}
+WITH_DOUBLES = {f"test_{name}" for name in NEED_DOUBLES}
 # They need the host whenever their inputs are feeds: for a size, a branch or a trip count.
 REFUSED = {"Compress", "If", "ImageDecoder", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
 REFUSED |= {"BlackmanWindow", "HammingWindow", "HannWindow"}
@@ -41,7 +43,7 @@ def cases():
     for case in collected:
         plain = all(is_plain(as_array(value)) for values in case.data_sets[0] for value in values)
         plain &= all(info.type.HasField("tensor_type") for info in case.model.graph.input)
-        if plain and len(case.model.graph.node) == 1 and case.name not in FAIL_EVERYWHERE:
+        if plain and len(case.model.graph.node) == 1 and case.name not in FAIL_EVERYWHERE | WITH_DOUBLES:
             by_operator.setdefault(case.model.graph.node[0].op_type, []).append(case)
     return by_operator
 
