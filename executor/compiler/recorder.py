@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from texelrt.compiler import host_values
-from texelrt.compiler.caches import Caches, rows_shape
-from texelrt.compiler.feed_shapes import Placement, answer_of_feeds, item_name, placement_of, tensor_feeds
+from texelrt.compiler.caches import Caches
+from texelrt.compiler.feed_shapes import answer_of_feeds, item_name, tensor_feeds
 from texelrt.compiler.host_values import ShapeArithmetic, tensors_in
 from texelrt.compiler.openings import Number, Openings
 from texelrt.compiler.plan import (
@@ -28,22 +27,22 @@ from texelrt.compiler.plan import (
     Segment,
     Stored,
     extended_name,
-    growing_layout,
 )
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.residents import Residents
+from texelrt.compiler.stand_ins import fed, stacked, stand_in
 from texelrt.compiler.tuning_file import Chooser
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import UnsupportedError
-from texelrt.glsl.ir import size_tensors, views
+from texelrt.glsl.ir import size_tensors
 from texelrt.glsl.ir.algebra import pick
 from texelrt.glsl.ir.expr import const
 from texelrt.glsl.ir.faults import guard_output, in_one_word
-from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, TooWideError, is_numeric, one_word_type
+from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, is_numeric
 from texelrt.glsl.ir.loops import checked_condition
-from texelrt.glsl.ir.sizes import Dim, ceil_div, value_of
-from texelrt.glsl.ir.tensor import Tensor, apply, checked_shape, compute, constant, empty, placeholder
-from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace, current
+from texelrt.glsl.ir.sizes import Dim, value_of
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant, placeholder
+from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace
 from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
 
@@ -158,7 +157,7 @@ class Recorder(Trace):
             for axis in range(rank)
         ]
         shapes = _shapes(types, self._open(segment.continuations, answer, numbers))
-        return [_stand_in(f"{names}[{at}]", shape, dtype, False) for at, (dtype, shape) in enumerate(shapes)]
+        return [stand_in(f"{names}[{at}]", shape, dtype, False) for at, (dtype, shape) in enumerate(shapes)]
 
     def roll(
         self, body: Body, state: Sequence[Tensor], count: int | None, steady: bool
@@ -177,11 +176,11 @@ class Recorder(Trace):
         trips, *sizes = self._open(segment.continuations, answer, numbers)
         shapes = _shapes(answer.types, sizes)
         last = [
-            _stand_in(f"{loop.names} state {at}", shape, dtype, True)
+            stand_in(f"{loop.names} state {at}", shape, dtype, True)
             for at, (dtype, shape) in enumerate(shapes[: len(state)])
         ]
         return last, [
-            _stacked(f"{loop.names} scanned {at}", trips, shape, dtype)
+            stacked(f"{loop.names} scanned {at}", trips, shape, dtype)
             for at, (dtype, shape) in enumerate(shapes[len(state) :])
         ]
 
@@ -225,32 +224,7 @@ class Recorder(Trace):
         return self.runner is None and self.target.pairs(dtype) and dtype.kind != "f"
 
     def _feed(self, name: str, shape: Shape, value: Any) -> Tensor:
-        """One that comes in one word, where this plan has two, is converted by those who read it."""
-        placement, dtype = placement_of(value), value.dtype
-        paired = not self._has_narrow_port(dtype) if placement is None else placement.paired
-        if self.target.pairs(dtype) and not paired:
-            return apply(
-                lambda element: element, self._placed(name, shape, one_word_type(dtype), placement), dtype=dtype
-            )
-        if placement is not None and paired and not self.target.pairs(dtype):
-            raise TooWideError(f"input {name!r} has 64 bits on the device")
-        return self._placed(name, shape, dtype, placement)
-
-    def _placed(self, name: str, shape: Shape, dtype: DType, placement: Placement | None) -> Tensor:
-        target = self.target
-        if placement is None or 0 in shape:
-            return _stand_in(name, shape, dtype, False)
-        tensor = _stand_in(name, shape if placement.axis is None else rows_shape(shape, placement.axis), dtype, True)
-        if placement.backend == target.backend:
-            layout = (
-                Layout.of(tensor.shape, tensor.dtype, None, target)
-                if placement.axis is None
-                else growing_layout(tensor.shape, tensor.dtype, target)
-            )
-            tensor.is_bound = (
-                layout is not None and len(layout.pieces) == 1 and layout.width_bits == placement.width_bits
-            )
-        return tensor if placement.axis is None else self.caches.feed(tensor, shape, placement.axis)
+        return fed(name, shape, value, self.caches, has_narrow_port=self._has_narrow_port(value.dtype))
 
     def _from_formulas(self, tensor: Tensor) -> list[Any] | None:
         if not size_tensors.is_small(tensor):
@@ -377,7 +351,7 @@ class Recorder(Trace):
                 in_range = number < loop.count  # as a guard, it shows that what the trip reads is there
                 assert in_range
             shapes = enumerate(_shapes(answer.types, sizes))
-            state = [_stand_in(f"{loop.names} state {at}", shape, dtype, True) for at, (dtype, shape) in shapes]
+            state = [stand_in(f"{loop.names} state {at}", shape, dtype, True) for at, (dtype, shape) in shapes]
             self._trips, self.held = (*self._trips, self._cuts, number), []
             trip = body(number, list(state))
             given = [*trip.state, *trip.scanned]
@@ -400,18 +374,6 @@ class Recorder(Trace):
 def _shapes(types: Sequence[tuple[DType, int]], sizes: Sequence[int]) -> list[tuple[DType, Shape]]:
     given = iter(sizes)
     return [(dtype, tuple(next(given) for _ in range(rank))) for dtype, rank in types]
-
-
-def _stand_in(name: str, sizes: Sequence[int], dtype: DType, on_device: bool) -> Tensor:
-    shape = checked_shape(sizes)
-    return empty(shape, dtype) if 0 in shape else placeholder(name, shape, dtype, on_device=on_device)
-
-
-def _stacked(name: str, trips: int, item: Shape, dtype: DType) -> Tensor:
-    """The runtime pads each trip's item to whole texels."""
-    per_texel = 2 if current().target.pairs(dtype) else 4
-    padded = _stand_in(name, (trips, per_texel * ceil_div(prod(item), per_texel)), dtype, True)
-    return views.reshape(views.narrow(padded, 1, 0, prod(item)), (trips, *item))
 
 
 def _each_rounded(value: Value) -> Value:

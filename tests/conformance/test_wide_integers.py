@@ -1,13 +1,15 @@
 """64-bit integers are tried in 32 bits, and a session that finds those too few goes on in 64."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
-from harness import BACKENDS, Session, assert_same, check_model, check_node, reference
+from harness import BACKENDS, Session, assert_same, check_model, check_node, graph_model, reference
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx.helper import make_node, np_dtype_to_tensor_dtype
 from onnx.reference import ReferenceEvaluator
 
 import texelrt
@@ -148,6 +150,63 @@ def test_any_chain_is_right_in_32_bits_or_raises_a_flag(first, a, second, b):
             assert_same(wide.run(None, feeds), expected)
             with suppress(TooWideError):
                 assert_same(session._runtime._run(feeds, ("y",), None, None), expected)
+
+
+BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Min": "minimum", "Max": "maximum", "Mod": "mod"}
+BINARY |= {"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"}
+
+
+def random_program(random, dtype):
+    """Nodes, constants, and a function from x to the outputs. Masks and casts give some values narrow bounds."""
+    other = np.uint64 if dtype is np.int64 else np.int64
+    through = [np.int32, np.uint32, np.int8, other]
+    steps = [
+        *[(name, 2, {}, getattr(np, f)) for name, f in BINARY.items()],
+        ("BitwiseNot", 1, {}, np.invert),
+        ("Abs", 1, {}, np.abs),
+        ("Div", 2, {}, lambda a, b: (a - np.fmod(a, b)) // b),
+        ("Mod", 2, {"fmod": 1}, np.fmod),
+        *[("Cast", 1, {"to": np_dtype_to_tensor_dtype(np.dtype(to))}, partial(_through, to)) for to in through],
+    ]
+    if dtype is np.uint64:
+        steps += [
+            ("BitShift", 2, {"direction": "LEFT"}, np.left_shift),
+            ("BitShift", 2, {"direction": "RIGHT"}, np.right_shift),
+        ]
+    numbers = [1, 3, 31, 255, 65537, TOP, -3, -(2**31), *[2**32 - 1, 2**40 + 1, MOST] * (random.random() < 0.3)]
+    constants = {f"c{at}": np.array([each % 2**64], np.uint64).view(dtype) for at, each in enumerate(numbers)}
+    nodes, program, names = [], [], ["x"]
+    for at in range(8):
+        name, count, attributes, function = steps[random.integers(len(steps))]
+        inputs = [random.choice(names[-2:]), random.choice(names if random.random() < 0.4 else list(constants))][:count]
+        names.append(f"v{at}")
+        nodes.append(make_node(name, inputs, [f"narrowed{at}" if name == "Cast" else names[-1]], **attributes))
+        if name == "Cast":
+            nodes.append(make_node("CastLike", [f"narrowed{at}", "x"], names[-1:]))
+        program.append((names[-1], function, inputs))
+
+    def outputs(x):
+        values = {"x": x, **constants}
+        with np.errstate(all="ignore"):
+            for result, function, inputs in program:
+                values[result] = function(*[values[each] for each in inputs])
+        return [values["v3"], values["v7"]]
+
+    return nodes, constants, outputs
+
+
+def _through(dtype, values):
+    return values.astype(dtype).astype(values.dtype)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([np.int64, np.uint64]), st.sampled_from(BACKENDS))
+def test_random_programs_are_exact_as_their_values_grow(seed, dtype, backend):
+    random = np.random.default_rng(seed)
+    nodes, constants, outputs = random_program(random, dtype)
+    with Session(graph_model(nodes, {"x": np.zeros(33, dtype)}, ["v3", "v7"], constants), backend) as session:
+        for bits in (2, 9, 17, 31, 32, 40, 64):
+            x = random.integers(0, 2**64, 33, np.uint64).view(dtype) >> dtype(64 - bits)
+            assert_same(session.run(None, {"x": x}), outputs(x))
 
 
 def parsed(graph):
