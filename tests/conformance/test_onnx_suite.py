@@ -12,6 +12,7 @@ import pytest
 from harness import BACKENDS
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
+from onnx_suite_doubles import NEED_DOUBLES
 from onnx_suite_failures import EXPECTED_FAILURES
 
 import texelrt.backend
@@ -81,7 +82,9 @@ def marked(name):
 
 @pytest.mark.parametrize("name", [marked(name) for name in CASES])
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_case(backend, name, validator, monkeypatch):
+def test_case(backend, name, validator, monkeypatch, request):
+    if backend == "fragment" and name in NEED_DOUBLES:
+        request.applymarker(pytest.mark.xfail(raises=NEED_DOUBLES[name], reason="it needs doubles", strict=True))
     monkeypatch.setattr("secrets.randbits", lambda bits: 0)  # or ten random draws would sometimes be NumPy's
     case = CASES[name]
     prepared = texelrt.backend.prepare(case.model, backend=backend)
