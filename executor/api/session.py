@@ -156,12 +156,15 @@ class InferenceSession(SessionDescription):
         feeds = self._feeds.prepare(input_feed)
         if into is None and not keep_on_device:
             return self._run_checked(feeds, names, run_options)
-        destinations: dict[str, Destination] = dict.fromkeys(names, "device" if keep_on_device else "host")
         if isinstance(keep_on_device, Iterable):
-            kept = set(self._checked_names(keep_on_device))
-            destinations = {name: "device" if name in kept else "host" for name in names}
+            kept = dict.fromkeys(self._checked_names(keep_on_device), "device")
+            destinations: dict[str, Destination] = {name: kept.get(name, "host") for name in names}
+        else:
+            destinations = dict.fromkeys(names, "device" if keep_on_device else "host")
         destinations |= self._checked_targets(into)
         results = self._run_checked(feeds, tuple(destinations), run_options, destinations)
+        if not into and len(results) == len(names):
+            return results
         found = {**dict(zip(destinations, results)), **(into or {})}
         return [found[name] for name in names]
 

@@ -11,12 +11,17 @@ from texelrt.glsl.ir.tensor import Tensor
 _AS_STORED = np.dtype(np.float32), np.dtype(np.int32)
 
 
+def extremes(values: Array) -> tuple[int, int]:
+    """Of integers. On a small array, `min` and `max` take five times as long as these."""
+    return int(values.item(values.argmin())), int(values.item(values.argmax()))
+
+
 def wide_value(values: Array) -> int | None:
     """One of them that is an integer of more than 32 bits, if there is any."""
     kind = kind_of(values.dtype)
     if kind not in (LONG, ULONG):
         return None
-    (lo, hi), least, greatest = DEVICE_RANGES[kind], int(values.min()), int(values.max())
+    (lo, hi), (least, greatest) = DEVICE_RANGES[kind], extremes(values)
     return least if least < lo else greatest if greatest > hi else None
 
 
@@ -32,8 +37,10 @@ def feed_texels(values: Array, name: str, layout: Layout) -> Array:
         return values
     if layout.paired:
         return values.reshape(-1).view(np.int32)
+    if layout.format == "i32":
+        return _narrowed(values, f"input {name!r}").astype(np.int32)
     with np.errstate(over="ignore"):
-        return _narrowed(values, f"input {name!r}").astype(np.float32 if "float" in values.dtype.name else np.int32)
+        return values.astype(np.float32)
 
 
 def weight_texels(tensor: Tensor, layout: Layout) -> Array:

@@ -208,6 +208,10 @@ class DeviceValue(ABC):
     dtype: DType
     placement = Placement()  # which is all that the compiler knows of it
 
+    def is_at_hand(self, device: Device) -> bool:
+        """Whether any session on `device` can read it, so that it needs no check."""
+        return False
+
     @abstractmethod
     def check_device(self, device: Device, subject: str) -> None:
         """Raise `InputError` unless a session on `device` can read it. The device need not be entered."""

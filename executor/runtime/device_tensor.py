@@ -49,6 +49,9 @@ class DeviceTensor(DeviceValue):
         """Whether it is on the same GPU, but with the other driver."""
         return type(device) is not type(self._device) and device.listing.index == self.device.index
 
+    def is_at_hand(self, device: Device) -> bool:
+        return device is self._device and not self.placement.paired
+
     def check_device(self, device: Device, subject: str) -> None:
         if device is not self._device:
             raise InputError(f"{subject} is on another device or context than the session; feed its .numpy()")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import weakref
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from texelrt.compiler.caches import rows_shape
 from texelrt.compiler.feed_shapes import Placement
-from texelrt.compiler.plan import block_of
-from texelrt.device.protocol import Flat
+from texelrt.compiler.plan import Segment, block_of, extended_name
+from texelrt.device.protocol import Block, Flat
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.ir.kinds import Array, DType, Shape
+from texelrt.glsl.ir.views import replace
 from texelrt.runtime.device_tensor import DeviceTensor
 
 if TYPE_CHECKING:
@@ -67,23 +68,56 @@ class GrowingTensor(DeviceTensor):
         assert self.placement.axis is not None
         return _prefix(self._room, rows_shape(self.shape, self.placement.axis))
 
-    def extended(self, length: int, workspace: Workspace) -> GrowingTensor:
-        """A tensor that starts with this one, whose other rows are for a pass to write. The device is entered.
+    def shape_at(self, length: int) -> Shape:
+        assert self.placement.axis is not None
+        return replace(self.shape, self.placement.axis, length)
 
-        If those rows are another tensor's, as in a second continuation of one cache, it is a copy.
-        """
-        room, axis = self._room, self.placement.axis
+    def with_room(self, length: int, workspace: Workspace) -> GrowingTensor:
+        """A longer tensor that starts with a copy of this one. Its other rows are for a pass to write."""
+        shape, axis = self.shape_at(length), self.placement.axis
         assert axis is not None
-        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
-        if room.texels_in_use() == self._texels and prod(shape) <= 4 * room.texels:
-            return GrowingTensor(room, shape, self.dtype, workspace)
-        like = _prefix(room, rows_shape(shape, axis)).layout
+        like = _prefix(self._room, rows_shape(shape, axis)).layout
         return GrowingTensor.of(self.flat_storage, shape, self.dtype, axis, like, workspace)
 
     def numpy(self) -> Array:
         axis = self.placement.axis or 0
         rows = super().numpy().reshape(self.shape[axis], *self.shape[:axis], *self.shape[axis + 1 :])
         return np.ascontiguousarray(np.moveaxis(rows, 0, axis))
+
+
+class Growth:
+    """The caches that a segment extends. The device is entered from its start to its `finish`.
+
+    A cache grows in place unless its next rows are another tensor's, as in a second continuation. The longer tensors
+    are made only once the GPU is at work, since a decoder has dozens.
+    """
+
+    def __init__(self, workspace: Workspace, segment: Segment, values: dict[str, Any]) -> None:
+        self._workspace, self._segment, self._values = workspace, segment, values
+        self._in_place: dict[str, tuple[GrowingTensor, int]] = {}
+        claimed, formula, length = set[_Room](), None, 0
+        for name, size in segment.extensions.items():
+            if (extended := extended_name(name)) in values:  # an earlier segment has written the same rows
+                continue
+            if size is not formula:
+                formula, length = size, workspace.value(size)
+            cache = values[name]
+            room, texels = cache._room, cache._texels
+            fits = 0 < texels * length <= room.texels * cache.shape[cache.placement.axis]
+            if fits and room not in claimed and room.texels_in_use() == texels:
+                claimed.add(room)
+                self._in_place[extended] = cache, length
+            else:
+                values[extended] = cache.with_room(length, workspace)
+
+    def blocks(self) -> list[Block]:
+        """Those that the segment binds."""
+        values, in_place = self._values, self._in_place
+        return [(in_place[name][0] if name in in_place else values[name]).block for name in self._segment.bound]
+
+    def finish(self) -> None:
+        for name, (cache, length) in self._in_place.items():
+            self._values[name] = GrowingTensor(cache._room, cache.shape_at(length), cache.dtype, self._workspace)
 
 
 def _prefix(room: _Room, shape: Shape) -> Flat:

@@ -52,6 +52,7 @@ class Replay:
     values: dict[str, Any]  # the feeds, with sequences taken apart, and what the host and loops have computed
     options: Terminable | None = None
     destinations: Mapping[str, Destination] | None = None  # of each output, in order; None where all are arrays
+    segments: int = 0
     passes: int = 0
     has_started: bool = False  # so the device could be entered
     has_drawn: bool = False  # to an application's texture, which may be a feed too, so the run cannot be repeated
@@ -75,7 +76,13 @@ class Replay:
     def outputs(self, segment: Segment) -> list[Any]:
         if self.destinations is None:
             return [unboxed(self._fetch(result)) for result in segment.results]
-        results = [self._deliver(result, *each) for result, each in zip(segment.results, self.destinations.items())]
+        results, waiting = [], []
+        for result, (name, destination) in zip(segment.results, self.destinations.items()):
+            if destination == "host":  # last, so that the rest is done while the GPU is at work
+                waiting.append((len(results), result))
+            results.append(None if destination == "host" else self._deliver(result, name, destination))
+        for at, result in waiting:
+            results[at] = self._fetch(result)
         self.workspace.device.check("running the model")
         return list(map(unboxed, results))
 
@@ -112,6 +119,7 @@ class Replay:
             raise TexelError("the run was ended through RunOptions.terminate")
         segment.last_run = self.number
         self.workspace.execute(segment, self.values, self._sizes)
+        self.segments += 1
         self.passes += len(segment.steps)
 
     def _call_host(self, call: HostCall, arguments: Sequence[Any]) -> Answer:

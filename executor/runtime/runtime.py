@@ -19,10 +19,15 @@ from texelrt.glsl.errors import DeviceError, InputError, LimitError
 from texelrt.glsl.ir.kinds import Array, TooWideError
 from texelrt.runtime import plan_cache
 from texelrt.runtime.device_tensor import DeviceTensor
+from texelrt.runtime.repeat import Repeat
 from texelrt.runtime.replay import Destination, Replay, Terminable
 from texelrt.runtime.workspace import CrowdedError, Workspace
 
 _NONE = frozenset[str]()
+
+
+def _host_lacks(resource: str) -> LimitError:
+    return LimitError(f"the host has not enough {resource} to plan and run the model on these inputs")
 
 
 class Runtime:
@@ -36,6 +41,7 @@ class Runtime:
         self.last_host_nodes: list[str] = []
         self._plans = Branches()
         self._runs = 0
+        self._repeat: Repeat | None = None
         self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
         self._warned_of_doubles = False
         self.lock, self._generation = threading.RLock(), forks.generation
@@ -61,7 +67,7 @@ class Runtime:
         """The device is entered. A run that is between two of its segments releases everything when it ends."""
         self._closed = True
         if not self._busy:
-            self._plans = Branches()
+            self._plans, self._repeat = Branches(), None
             self.workspace.release()
 
     def _alone(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
@@ -108,9 +114,12 @@ class Runtime:
         options: Terminable | None,
         destinations: Mapping[str, Destination] | None,
     ) -> list[Any]:
-        tensors = tensor_feeds(feeds)
+        repeat = self._repeat
+        if repeat is not None and destinations is None and options is None and repeat.suits(feeds, outputs):
+            return self._run_again(repeat, feeds)
+        self._repeat, tensors = None, tensor_feeds(feeds)
         for name, value in tensors.items():
-            if not isinstance(value, np.ndarray):
+            if not isinstance(value, np.ndarray) and not value.is_at_hand(self.device):
                 try:
                     value.check_device(self.device, f"input {input_behind(name)!r}")
                     if not (value.placement.paired and self._goes_by_host(value)):
@@ -130,7 +139,7 @@ class Runtime:
         run = Replay(self.workspace, self._runs, tensors, options, destinations)
         try:
             try:
-                results = self.device.call(self._replay, run, answer)
+                results = self.device.call(self._replay, run, answer, feeds, outputs)
                 if results is None:
                     run = run.again()
                     results = self._compile(run, feeds, outputs, kept)
@@ -147,10 +156,19 @@ class Runtime:
             raise
         except (MemoryError, RecursionError) as error:
             self.device.call(self._drop_plans, lambda plan: plan.last_run == self._runs)
-            lacking = "memory" if isinstance(error, MemoryError) else "stack"
-            raise LimitError(f"the host has not enough {lacking} to plan and run the model on these inputs") from error
+            raise _host_lacks("memory" if isinstance(error, MemoryError) else "stack") from error
         self.last_passes, self.last_host_nodes = run.passes, list(run.host_nodes)
         return results
+
+    def _run_again(self, repeat: Repeat, feeds: Mapping[str, Any]) -> list[Any]:
+        self._runs = repeat.segment.last_run = self._runs + 1
+        try:
+            return self.device.call(repeat.run, feeds)
+        except DeviceError:
+            self.device.call(self._drop_plans, lambda plan: plan is repeat.segment)
+            raise
+        except MemoryError as error:
+            raise _host_lacks("memory") from error
 
     def _goes_by_host(self, value: Any) -> bool:
         """Whether it is a tensor of this GPU's other driver, or holds doubles that this path cannot read."""
@@ -165,11 +183,18 @@ class Runtime:
             return [self._carried(item) for item in value]
         return value.numpy() if self._goes_by_host(value) else value
 
-    def _replay(self, run: Replay, answer: Answer) -> list[Any] | None:
+    def _replay(
+        self, run: Replay, answer: Answer, feeds: Mapping[str, Any], outputs: tuple[str, ...]
+    ) -> list[Any] | None:
         if self.workspace.pool.bytes:
             self.workspace.pool.begin_run()
         last = run.follow(self._plans, answer)
-        return None if last is None else run.outputs(last)
+        if last is None:
+            return None
+        results = run.outputs(last)
+        if run.segments == 1 and run.destinations is None and Repeat.is_possible(last, feeds):
+            self._repeat = Repeat(self.workspace, last, feeds, outputs)
+        return results
 
     def _compile(
         self, run: Replay, feeds: Mapping[str, Any], outputs: tuple[str, ...], kept: frozenset[str]

@@ -22,10 +22,9 @@ from texelrt.compiler.plan import (
     Weight,
     block_bytes,
     block_of,
-    extended_name,
     slots_among,
 )
-from texelrt.compiler.texels import feed_texels, wide_value
+from texelrt.compiler.texels import extremes, feed_texels, wide_value
 from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Flat
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import InputError, LimitError, error_at
@@ -38,6 +37,7 @@ from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.target import Backend, Target
 from texelrt.limits import Limits
 from texelrt.runtime.device_tensor import DeviceTensor
+from texelrt.runtime.growing import Growth
 from texelrt.runtime.pool import BlockPool
 from texelrt.runtime.transfer import packed_weights, read_array
 
@@ -111,25 +111,35 @@ class Workspace:
             recorded.inputs, recorded.values = inputs, self._values
         elif formulas is not None:
             self._positions, self._values = formulas.positions, recorded.values
-        for name, lo, hi, origin, message in segment.feed_ranges:
-            lowest, highest = int(values[name].min()), int(values[name].max())
-            if lowest < self.value(lo) or highest > self.value(hi):
-                found = lowest if lowest < self.value(lo) else highest
-                raise error_at(origin, InputError, f"{self._text(message)}: input {name!r} holds {found}")
+        self.check_ranges(segment, values)
         for name, stored in segment.uploads.items():
             value = values[name]
             if isinstance(value, np.ndarray):
                 self.flat(stored).write(feed_texels(value, name, stored.layout))
             else:
                 value.store(self.flat(stored), self.textures)
-        for name, length in segment.extensions.items():
-            if (extended := extended_name(name)) not in values:  # an earlier segment may have written the same rows
-                values[extended] = values[name].extended(self.value(length), self)
-        bound = [values[name].block for name in segment.bound] if segment.bound else ()
+        growth = Growth(self, segment, values) if segment.extensions else None
+        bound = [values[name].block for name in segment.bound] if growth is None else growth.blocks()
         if self.timings is None:
             recorded.commands.run(recorded.values, bound)
         else:
             self.timings += zip(segment.steps, recorded.commands.run_timed(recorded.values, bound))
+        if growth is not None:
+            growth.finish()
+        self.check_faults(segment)
+
+    def commands_of(self, segment: Segment) -> Commands | None:
+        recorded = self._recorded.get(segment)
+        return None if recorded is None else recorded.commands
+
+    def check_ranges(self, segment: Segment, values: Mapping[str, Any]) -> None:
+        for name, lo, hi, origin, message in segment.feed_ranges:
+            lowest, highest = extremes(values[name])
+            if lowest < self.value(lo) or highest > self.value(hi):
+                found = lowest if lowest < self.value(lo) else highest
+                raise error_at(origin, InputError, f"{self._text(message)}: input {name!r} holds {found}")
+
+    def check_faults(self, segment: Segment) -> None:
         if segment.fault_flags is not None:
             for failed, (origin, error, message) in zip(self.read(segment.fault_flags), segment.faults):
                 if failed:

@@ -25,7 +25,8 @@ from texelrt.glsl.ir.sizes import ceil_div, hint, is_free
 _COMPUTE_POINT = 1
 _BOTTOM_OF_PIPE, _TIMESTAMPS, _WAIT_FOR_64_BITS = 0x2000, 2, 0x1 | 0x2
 _SIMULTANEOUS = structs.CommandBufferBeginInfo(flags=0x4)  # a run may be submitted while the last is in flight
-_MOST_VERSIONS = 3
+_MOST_IN_FLIGHT, _MOST_VERSIONS = 3, 24
+_MOST_KEPT_STEPS = 2**15  # in all the versions of a recording
 _ZEROS = (c_int32 * len(PUSHED))()
 _PART_OFFSET, _REPEAT_OFFSET = 4 * PUSHED.index("int part"), 4 * PUSHED.index("int repeat")
 
@@ -94,7 +95,7 @@ class Recording(Commands):
         self._queue, self._positions = blocks.queue, positions
         self._numbers = Numbers(positions, adapter.limits.minUniformBufferOffsetAlignment)
         self._passes: list[_Pass] = []
-        self._free_counts: list[int] = []  # their positions among a run's values
+        self._free_counts: list[_Pass] = []  # the passes whose dispatches are a formula
         self._versions: list[_Version] = []
         self._hazards = _Hazards()
 
@@ -110,14 +111,14 @@ class Recording(Commands):
         waits = self._hazards.must_wait(inputs, outputs)
         parts = 1 if step.parts is None else step.parts
         count = parts if repeats is None else repeats
-        if is_free(count):
-            self._free_counts.append(self._positions[count])
         uniforms = self._numbers.uniforms(step.numbers) if step.numbers else None
         indirect = self._numbers.groups(*step.size, parts) if is_free(*step.size) else None
         work = step.kernel.work // max(1, hint(count))
         self._passes.append(
             _Pass(program, places, waits, uniforms, indirect, step.size, count, repeats is not None, work)
         )
+        if is_free(count):
+            self._free_counts.append(self._passes[-1])
 
     def close(self) -> None:
         self._numbers.close(self._blocks)
@@ -125,7 +126,7 @@ class Recording(Commands):
     def run(self, values: Sequence[int], bound: Sequence[Block]) -> None:
         if not self._passes:
             return
-        counts = [values[position] for position in self._free_counts]
+        counts = [self._count(each, values) for each in self._free_counts] if self._free_counts else []
         for version in self._versions:
             if version.counts == counts and version.sets.bound == bound:
                 break
@@ -163,6 +164,14 @@ class Recording(Commands):
         if block is not None:
             block.release()
 
+    def _count(self, each: _Pass, values: Sequence[int]) -> int:
+        """Repeats that vary are rounded up to three significant bits, so that few versions serve all sizes."""
+        if not is_free(each.dispatches):
+            return each.dispatches
+        count = values[self._positions[each.dispatches]]
+        step = 1 << max(0, count.bit_length() - 3) if each.repeats else 1
+        return ceil_div(count, step) * step
+
     def _execute(self, version: _Version, values: Sequence[int]) -> None:
         queue = self._queue
         self._numbers.fill(values)
@@ -177,9 +186,10 @@ class Recording(Commands):
         """A version that is not in flight, with these blocks. Only with many in flight is one waited for."""
         queue = self._queue
         idle = [version for version in self._versions if queue.is_done(version.last_use)]
-        if idle:
-            version = min(idle, key=lambda each: (each.counts != counts, each.last_use))
-        elif len(self._versions) < _MOST_VERSIONS:
+        best = min(idle, key=lambda each: (each.counts != counts, each.last_use), default=None)
+        if best is not None and (counts is None or best.counts in (counts, None) or not self._has_room()):
+            version = best
+        elif best is not None or len(self._versions) < _MOST_IN_FLIGHT:
             version = self._new_version()
         else:
             version = min(self._versions, key=lambda each: each.last_use)
@@ -189,6 +199,11 @@ class Recording(Commands):
                 version.counts = None
             version.sets.bind(bound)
         return version
+
+    def _has_room(self) -> bool:
+        """For one more version, so that none has to be recorded again."""
+        steps = sum(section.steps for version in self._versions for section in version.sections)
+        return len(self._versions) < _MOST_VERSIONS and steps < _MOST_KEPT_STEPS
 
     def _new_version(self) -> _Version:
         contents = [SetContents(each.pipeline.layout.buffers, each.places) for each in self._passes]
@@ -213,7 +228,7 @@ class Recording(Commands):
             vk.CmdResetQueryPool(buffer, queries, 0, len(self._passes) + 1)
             vk.CmdWriteTimestamp(buffer, _BOTTOM_OF_PIPE, queries, 0)
         for at, each in enumerate(self._passes):
-            count = values[self._positions[each.dispatches]] if is_free(each.dispatches) else each.dispatches
+            count = self._count(each, values)
             # A pass has several parts only where each is about as long as a submission may be.
             cost = longest if count > 1 and not each.repeats else each.work
             if each.waits or queries:

@@ -11,7 +11,7 @@ vec4 factor_texel(int side, int texel) {
 
 void main() {
     int direction = remainder(group_number(), DIRECTIONS), row = quotient(group_number(), DIRECTIONS);
-    if (row >= BATCH) return;
+    if (row >= BATCH || repeat >= REPEATS) return;
     int self = int(gl_LocalInvocationIndex), member = remainder(self, TEAM), owned = quotient(self, TEAM);
     int unit = min(owned, HIDDEN - 1), first = repeat * STEPS_EACH, last = min(first + STEPS_EACH, STEPS) - 1;
     vec4 weights[HELD * GATES + 1];

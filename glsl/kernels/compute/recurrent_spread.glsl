@@ -3,7 +3,7 @@
 void main() {
     int block = remainder(group_number(), UNIT_BLOCKS), rest = quotient(group_number(), UNIT_BLOCKS);
     int direction = remainder(rest, DIRECTIONS), first_row = quotient(rest, DIRECTIONS) * ROWS;
-    if (first_row >= BATCH) return;
+    if (first_row >= BATCH || repeat >= REPEATS) return;
     int self = int(gl_LocalInvocationIndex), member = remainder(self, TEAM), owned = quotient(self, TEAM);
     int unit = min(block * UNITS + owned, HIDDEN - 1), row = min(first_row + remainder(member, ROWS), BATCH - 1);
     int output_time = -1;

@@ -150,14 +150,17 @@ def test_a_long_pass_goes_in_parts_which_are_submitted_apart(body, device, monke
         assert session.stats().plans_built == 2
 
 
-def test_a_pass_repeats_as_often_as_each_run_asks():
+def test_a_pass_repeats_as_often_as_each_run_asks_from_few_recordings(device, monkeypatch):
     inputs = recurrent_models.operands("GRU", 9, 1, 320)
     model, _ = recurrent_models.build("GRU", inputs, constant=[1, 2, 3])
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "steps"
     with Session(model, "vulkan", software=False, processors=64) as session:
-        for steps in (9, 12, 10, 17, 10):
+        calls = counted(monkeypatch, device, "CmdBindPipeline")
+        for steps, is_like_an_earlier in ((9, False), (12, False), (17, False), (12, True), (16, True), (18, True)):
             feeds = {"in0": normal(steps, 1, 3), "in5": inputs[5]}
+            calls.clear()
             assert_same(session.run(None, feeds), reference(model, feeds), atol=1e-4)
+            assert bool(calls) != is_like_an_earlier
         assert any(step.kernel.repeats is not None for step in session.steps())
 
 
