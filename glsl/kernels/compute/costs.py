@@ -2,7 +2,7 @@
 
 It knows a product's sizes and the number of processors, and nothing about any model. Its costs were fitted to 2,400
 timings on an H200 and an H100; `python -m benchmarks.fit_costs` measures and fits them again. The matrix units' came
-from 91 problems on an H200, with `--backend vulkan --only split_matrix half_matrix --seed 1 --largest 1e11`.
+from 83 problems on an H200, with `--backend vulkan --only split_matrix half_matrix --seed 1 --largest 1e11`.
 """
 
 from __future__ import annotations
@@ -58,9 +58,11 @@ FITTED = CostModel(
     half_winograd=Costs(
         multiply_add=1.6, read=1, load=39, result=100, round_latency=520, start_latency=2000, exposed=1.5
     ),
-    split_matrix=Costs(multiply_add=0, read=0, load=164, result=176, round_latency=0, start_latency=3690, exposed=2.1),
+    split_matrix=Costs(
+        multiply_add=6.63, read=5.61, load=80, result=115, round_latency=0, start_latency=3920, exposed=1.5
+    ),
     half_matrix=Costs(
-        multiply_add=12.2, read=0, load=42.5, result=86.4, round_latency=0, start_latency=1840, exposed=1.62
+        multiply_add=5.13, read=13.6, load=25.5, result=123, round_latency=172, start_latency=2630, exposed=0.933
     ),
     half_rate=0.55,
 )
