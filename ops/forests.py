@@ -8,19 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import FLOAT, Array
-from texelrt.glsl.ir.reduce import Combine, neutral
+from texelrt.glsl.ir.reduce import Combine, neutral, total
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.forest import FLAG_BITS, MISSING, MISSING_IS_TRUE, TESTS_EQUALITY, ForestTables, walk
 from texelrt.ops.common import require
-from texelrt.ops.predictions import well_formed
+from texelrt.ops.predictions import looked_up, well_formed
 from texelrt.ops.sorting import bisect, ordered_bits
 
 _NEVER = -(2**31)  # below every key
+_WHOLE_BITS = 24  # a float32 holds every whole number of so many
 _COMBINES: dict[str, Combine] = {"SUM": "add", "AVERAGE": "add", "MIN": "min", "MAX": "max"}
 
 
@@ -82,7 +84,7 @@ class Forest:
         if zeros.size == 0:
             return zeros
         used, features = np.unique(self.branches.features, return_inverse=True)
-        keys, at_most, below = (_ranks if x.dtype == np.float64 else _bits)(_columns(x, used), self.branches.thresholds)
+        keys, at_most, below = (_ranks if are_doubles(x) else _bits)(_columns(x, used), self.branches.thresholds)
         tables = self._tables(_branch_texels(self.branches._replace(features=features), at_most, below), combine)
         result = walk(keys, tables, self.targets, combine, in_order=in_order)
         if combine != "add":
@@ -92,6 +94,36 @@ class Forest:
     def weight_counts(self, x: Tensor) -> Tensor:
         """How many weights each row's leaves give each target."""
         return replace(self, weights=self.weights._replace(values=np.ones(len(self.weights.values)))).scores(x)
+
+    def double_scores(self, x: Tensor, aggregate: str) -> Tensor:
+        """`scores` as doubles, where a leaf has one weight. The walk gets numbers that its float32s hold exactly."""
+        if _COMBINES[aggregate] == "add":
+            sums = self._double_sums(x)
+            return sums / float(len(self.roots)) if aggregate == "AVERAGE" else sums
+        distinct, ranks = np.unique(self.weights.values, return_inverse=True)
+        if len(distinct) >= 2**_WHOLE_BITS:
+            raise LimitError(f"it has {len(distinct):,} different double weights, and the limit is 2^{_WHOLE_BITS}")
+        found = replace(self, weights=self.weights._replace(values=ranks + 1.0)).scores(x, aggregate)
+        return looked_up(np.append(0.0, distinct), found)
+
+    def _double_sums(self, x: Tensor) -> Tensor:
+        """Each weight fills a texel: three digits so short that their sums are exact, and the rest."""
+        leaves, targets, values = self.weights
+        finite = np.where(np.isfinite(values), values, 0)
+        bits, top = max(1, _WHOLE_BITS - len(self.roots).bit_length()), int(np.frexp(np.abs(finite).max(initial=0))[1])
+        rest, digits = np.ldexp(finite, -top), []
+        for _ in range(3):
+            rest, whole = np.modf(np.ldexp(rest, bits))
+            digits.append(whole)
+        lanes = np.stack([*digits, rest + (values - finite)], axis=1)
+        weights = Weights(leaves.repeat(4), (4 * targets[:, None] + np.arange(4)).ravel(), lanes.ravel())
+        sums = replace(self, weights=weights, targets=4 * self.targets).scores(x)
+        units = constant(np.ldexp(1.0, top - bits * np.array([1, 2, 3, 3])))
+        return compute(
+            (x.shape[0], self.targets),
+            np.float64,
+            lambda row, target: total([4], lambda lane: sums[row, 4 * target + lane] * units[lane]),
+        )
 
     def _tables(self, branch_texels: Array, combine: Combine) -> ForestTables:
         leaf_texels, weights = self._leaf_texels(combine)
@@ -117,6 +149,11 @@ class Forest:
             places, narrow = 4 * (starts[:-1] - firsts)[leaves] + targets, values.astype(np.float32)
             {"add": np.add, "min": np.minimum, "max": np.maximum}[combine].at(weights, places, narrow)
         return np.stack([np.full(self.leaf_count, -1), firsts, lasts, starts[:-1]], axis=1), weights.reshape(-1, 4)
+
+
+def are_doubles(x: Tensor) -> bool:
+    """Whether its elements are doubles on this device too."""
+    return x.dtype == np.float64 and current().target.doubles
 
 
 def _levels(children: Array) -> list[Array]:

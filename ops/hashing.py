@@ -7,16 +7,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from texelrt.glsl.errors import UnsupportedError
-from texelrt.glsl.ir.algebra import call
 from texelrt.glsl.ir.expr import Expr, const
-from texelrt.glsl.ir.kinds import FLOAT, UINT, Array
+from texelrt.glsl.ir.kinds import UINT, Array, is_float
 from texelrt.glsl.ir.tensor import Tensor, apply
-from texelrt.ops.common import on_host
+from texelrt.ops.cast import bit_cast
+from texelrt.ops.common import on_host, require
 from texelrt.ops.registry import MICROSOFT, operator
-
-_HASHED_NUMBERS = ("int32", "uint32", "int64", "uint64", "float32")
 
 
 def _murmur(words: Sequence[Any], length: int, seed: int, word: Callable[[int], Any]) -> Any:
@@ -49,14 +47,14 @@ def murmur_hash(x: Tensor, *, positive: int = 1, seed: int = 0) -> Tensor:
         return np.array(hashes, np.uint32).view(dtype).reshape(strings.shape)
 
     def of_number(value: Expr) -> Expr:
-        words = [call("float_bits", value) if value.kind is FLOAT else value.to(UINT)]
-        if x.dtype.itemsize == 8:
-            words.append((value >> 16 >> 16).to(UINT))
+        words = [value.to(UINT), (value >> 16 >> 16).to(UINT)][: x.dtype.itemsize // 4]
         hashed: Expr = _murmur(words, x.dtype.itemsize, seed, partial(const, kind=UINT))
         return hashed
 
     if x.dtype.hasobject:
         return on_host(of_strings, x)
-    if x.dtype.name not in _HASHED_NUMBERS:
-        raise UnsupportedError(f"hashing {x.dtype} is not implemented")
-    return apply(of_number, x, dtype=dtype)
+    require(x.dtype.kind in "iuf" and x.dtype.itemsize in (4, 8), f"it cannot hash {x.dtype}")
+    bits = (
+        bit_cast(x, to=TensorProto.UINT64 if x.dtype.itemsize == 8 else TensorProto.UINT32) if is_float(x.dtype) else x
+    )
+    return apply(of_number, bits, dtype=dtype)

@@ -13,7 +13,7 @@ from texelrt.glsl.ir.algebra import select
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.tensor import Tensor, apply, constant
 from texelrt.ops.choices import refuses_other_than
-from texelrt.ops.forests import Branches, Forest, Mode, Weights
+from texelrt.ops.forests import Branches, Forest, Mode, Weights, are_doubles
 from texelrt.ops.predictions import (
     TRANSFORMS,
     as_rows,
@@ -240,5 +240,6 @@ def _indexed_forest(attributes: _Attributes, targets: int) -> Forest:
 def tree_ensemble(
     x: Tensor, *, aggregate_function: int = 1, n_targets: int = 0, post_transform: int = 0, **lists: Any
 ) -> Tensor:
-    scores = _indexed_forest(_Attributes(lists), n_targets).scores(as_rows(x), _AGGREGATES[aggregate_function])
+    forest = _indexed_forest(_Attributes(lists), n_targets)
+    scores = (forest.double_scores if are_doubles(x) else forest.scores)(as_rows(x), _AGGREGATES[aggregate_function])
     return retyped(transformed(scores, TRANSFORMS[post_transform]), x.dtype)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from classical import ml_model
-from harness import BACKENDS, Session, assert_same, check_model, check_node, normal, reference
+from harness import BACKENDS, Session, assert_same, check_model, check_node, node_model, normal, reference
 
 import texelrt
 
@@ -42,6 +42,13 @@ def test_label_encoder(keys, values):
 def test_a_repeated_key(version, expected):
     model, feeds = ml_model("LabelEncoder", np.array([5, 6]), version=version, keys_int64s=[5, 5], values_int64s=[1, 2])
     assert run(model, feeds)[0][0].tolist() == [expected, -1]
+
+
+def test_numbers_of_64_bits():
+    x, keys = np.array([2**40, 3, 2**62 + 5, -(2**50)]), [3, 2**40, 2**62 + 5, 2**62 + 6]
+    check("LabelEncoder", x, version=2, keys_int64s=keys, values_int64s=[-(2**50), 1, 2, 2**63 - 1])
+    check_node("MurmurHash3", [x], domain="com.microsoft")
+    check_model(*node_model("MurmurHash3", [x / 3], domain="com.microsoft"), paths=["compute"])
 
 
 def test_a_large_table():

@@ -138,7 +138,7 @@ def test_a_double_threshold_is_compared_exactly_with_floats(mode):
 @pytest.mark.parametrize("dtype", [np.float64, np.int64, np.int32])
 def test_other_types_of_features(dtype):
     x = np.random.default_rng(0).integers(-3, 3, (40, FEATURES)).astype(dtype)
-    x = np.where(x == 0, np.nan, x) if dtype is np.float64 else x
+    x = np.where(x == 2, np.nan, x) if dtype is np.float64 else x
     check(*ml_model("TreeEnsembleClassifier", x, **grown("class", dense(range(3))), classlabels_int64s=[0, 1, 2]))
 
 
@@ -224,6 +224,15 @@ def test_tree_ensemble_with_sets(aggregate, transform, dtype):
     powers = np.exp(y) * (y != 0 if transform == 3 else 1)
     y = [y, powers / powers.sum(1, keepdims=True), 1 / (1 + np.exp(-y))][1 if transform == 3 else transform]
     check(*ml_model("TreeEnsemble", x, **indexed(dtype, aggregate_function=aggregate, post_transform=transform)), [y])
+
+
+@pytest.mark.parametrize("aggregate", range(4))
+def test_doubles_keep_their_digits_on_the_compute_path(aggregate):
+    x = np.random.default_rng(0).choice([1, 1 + 1e-12, 40, 0, 1e-300, 0.1, 0.1 - 1e-15, np.nan], (200, FEATURES))
+    x[:, [0, 2, 3]] = np.trunc(x[:, [0, 2, 3]])  # as onnxruntime does before it looks in a set
+    weights = np.array([1 / 3, -1e-9 / 7, 1e6 / 11, np.pi, -np.inf, 1e-12 / 3, -np.e])
+    model, feeds = ml_model("TreeEnsemble", x, **indexed("d", aggregate_function=aggregate, leaf_weights=weights))
+    check_model(model, feeds, paths=["compute"], rtol=1e-14, atol=1e-21)
 
 
 @pytest.mark.parametrize(
