@@ -183,6 +183,8 @@ def _bits(columns: Tensor, thresholds: Array) -> tuple[Tensor, Array, Array]:
     """The keys of float32s; and for each threshold the greatest key that is at most it, and the greatest below it."""
     with np.errstate(over="ignore"):
         rounded = thresholds.astype(np.float32)
+    if columns.dtype == np.float64:  # this device rounds the features, and a tie has to stay one
+        thresholds = rounded
     bits = rounded.view(np.int32).astype(np.int64)
     nearest = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     keys = apply(ordered_bits, columns, dtype=np.int32)

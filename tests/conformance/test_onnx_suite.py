@@ -114,4 +114,4 @@ def test_the_counts():
     plain = {name for name, case in CASES.items() if element_types(case) <= PLAIN_TYPES}
     assert FAILURES.keys() <= CASES.keys()
     assert (len(CASES), len(plain)) == (2228, 1970)
-    assert len(plain - FAILURES.keys()) >= 1941 and len(CASES) - len(FAILURES) >= 2199
+    assert len(plain - FAILURES.keys()) >= 1945 and len(CASES) - len(FAILURES) >= 2203
