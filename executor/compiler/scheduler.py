@@ -139,9 +139,10 @@ class _Scheduler:
     def pass_on(self, tensor: Tensor, sites: Mapping[Site, float]) -> None:
         for (group, chain), count in sites.items():
             for number, source in enumerate(tensor.inputs if tensor.kernel is not None else ()):
-                self.sites[source][group, Link(chain, tensor, number)] = (
-                    hint(source.size) if tensor.kernel and number in tensor.kernel.cheap_inputs else inf
-                )
+                assert tensor.kernel is not None
+                is_gated = number in tensor.kernel.gated_inputs and self.only_adjusts(source, "mul")
+                is_cheap = is_gated or number in tensor.kernel.cheap_inputs
+                self.sites[source][group, Link(chain, tensor, number)] = hint(source.size) if is_cheap else inf
             for source, indices, times in tensor.reads:
                 same_place = same_shape(source.shape, tensor.shape) and indices == axes_of(tensor.shape)
                 self.sites[source][group, chain if same_place else Link(chain, tensor, indices)] = count * hint(times)
@@ -166,18 +167,20 @@ class _Scheduler:
         if rows is not None and same_shape(rows.shape, tensor.shape):
             return False
         if tensor.kernel is None and not tensor.reduces:
-            most_sites = 2 if self.only_adjusts(tensor) else 1
+            most_sites = 2 if self.only_adjusts(tensor, "sub") else 1
             return len(sites) <= most_sites and all(
                 count <= max(1.25 * hint(tensor.size), _FEW_ELEMENTS) for count in sites.values()
             )
         return len(sites) == 1 and self.can_anchor(tensor, *next(iter(sites)))
 
-    def only_adjusts(self, tensor: Tensor) -> bool:
-        """Whether it is like x - mean(x), for which reading x again is quicker than storing the difference."""
+    def only_adjusts(self, tensor: Tensor, op: str) -> bool:
+        """Whether it is like x - mean(x) or x * gate(x), for which reading x again is quicker than storing more."""
         body = tensor.body
-        if body is None or body.op != "sub" or any(arg.op != "load" for arg in body.args):
+        if body is None or body.op != op or any(arg.op != "load" for arg in body.args):
             return False
         large, small = (arg.value for arg in body.args)
+        if op == "mul" and hint(large.size) < hint(small.size):
+            large, small = small, large
         return (
             same_shape(large.shape, tensor.shape)
             and 4 * hint(small.size) <= hint(tensor.size)

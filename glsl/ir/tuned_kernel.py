@@ -39,6 +39,11 @@ class TunedKernel(ABC):
         return ()
 
     @property
+    def gated_inputs(self) -> tuple[int, ...]:
+        """The positions of those that it reads seldom enough to apply a gate, as of squeeze-and-excite, on the way."""
+        return ()
+
+    @property
     def reread_inputs(self) -> tuple[int, ...]:
         """The positions of those that it reads so often that a copy in halves repays its pass."""
         return ()

@@ -10,6 +10,7 @@ from texelrt.glsl.codegen.shader import Shader
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir.algebra import select
 from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.sizes import hint
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.views import replace
 from texelrt.glsl.kernels.compute.gemm_blocking import Blocking
@@ -24,6 +25,11 @@ class GemmKernel(ProductKernel):
     def half_storage(self) -> bool:
         """Products of two activations, such as attention's scores, take masks far beyond the range of 16 bits."""
         return self.constant_b
+
+    @property
+    def gated_inputs(self) -> tuple[int, ...]:
+        sizes = self.product.sizes
+        return (0,) if hint(sizes.taps) == 1 and hint(sizes.columns) <= hint(sizes.depth) else ()
 
     def define_results(self, shader: Shader, tiles: tuple[int, int]) -> int:
         """The epilogue and the sizes. It gives the number of work groups."""

@@ -80,6 +80,9 @@ def candidates(product: Product, target: Target, plain_weights: bool) -> tuple[C
                 fitting.append(strips)
     fitting += gemm_matrix.candidates(product, target, target.half)
     ranked = sorted(dict.fromkeys(fitting), key=lambda each: costs.cycles(costs.job(each, product, target)))
+    unsplit = next(each for each in ranked if not isinstance(each, Fragments) or each.half)
+    if isinstance(unsplit, Strips):  # split operands gain little on it, and their errors add up in a deep network
+        ranked = [unsplit, *(each for each in ranked if each is not unsplit)]
     return (_SOFTWARE_BLOCKINGS[sizes.rows > 2], *ranked) if target.software else tuple(ranked)
 
 

@@ -185,3 +185,12 @@ def test_more_pieces_than_bindings_is_an_error_that_names_the_node(backend):
     model, feeds = single_channels(1, 40)
     with pytest.raises(LimitError, match=r"node .*bindings"):
         dry_session(model, backend, samplers=16, **SMALL_PIECES[backend]).plan(feeds)
+
+
+@pytest.mark.parametrize(("columns", "passes"), [(8, 4), (48, 5)], ids=["narrowing", "widening"])
+def test_a_gate_is_applied_by_the_product_that_reads_it_seldom(columns, passes):
+    body = "a = Conv(x, u) m = GlobalAveragePool(a) g = Sigmoid(m) s = Mul(g, a) c = Conv(s, w) y = ReduceMax(c)"
+    model, feeds = model_of(body, {"x": (2, 1, 20, 20)}, u=(24, 1, 1, 1), w=(columns, 24, 1, 1))
+    with Session(model, "compute") as session:
+        assert_same(session.run(None, feeds), reference(model, feeds))
+        assert len(session.steps()) == passes
