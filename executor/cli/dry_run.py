@@ -77,7 +77,8 @@ def _compiler_without_running(model: Model, backend: str) -> Compiler:
             return _compiler_on(*open_device(None, backend), model)
     # The limits of a common desktop GPU; under the least that is promised, large weights would not fit.
     path: Backend = "compute" if backend == "compute" else "fragment"
-    return Compiler(model, Target(path, texture_size=16384, buffer_bytes=2**30, storage_buffers=16), Limits())
+    target = Target(path, texture_size=16384, buffer_bytes=2**30, storage_buffers=16, doubles=path == "compute")
+    return Compiler(model, target, Limits())
 
 
 def _compiler_on(device: Device, target: Target, model: Model) -> Compiler:
