@@ -153,8 +153,13 @@ class InferenceSession(SessionDescription):
         An output that `into` names is written to that texture or framebuffer, which takes its place in the list.
         """
         names = self._checked_names(output_names) if output_names else self._output_names
+        is_plain = into is None and not keep_on_device
+        if is_plain and run_options is None and self._profiler is None and type(input_feed) is dict:
+            repeated = self._open_runtime().run_again(input_feed, names)
+            if repeated is not None:
+                return repeated
         feeds = self._feeds.prepare(input_feed)
-        if into is None and not keep_on_device:
+        if is_plain:
             return self._run_checked(feeds, names, run_options)
         if isinstance(keep_on_device, Iterable):
             kept = dict.fromkeys(self._checked_names(keep_on_device), "device")

@@ -42,6 +42,8 @@ class Repeat:
             value = feeds.get(name)
             if type(value) is not np.ndarray or value.shape != shape or value.dtype is not dtype:
                 return False
+            if not value.flags.c_contiguous:
+                return False
         return self._workspace.timings is None and self._workspace.commands_of(self.segment) is self._commands
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:

@@ -57,6 +57,10 @@ class Runtime:
         """`feeds` have been checked against the model. `destinations`, if given, has `outputs` as its keys."""
         return self._alone(self._run_in_enough_bits, feeds, outputs, options, destinations)
 
+    def run_again(self, feeds: dict[str, Any], outputs: tuple[str, ...]) -> list[Any] | None:
+        """The results, if the run is just like the last. `feeds` need not have been checked."""
+        return None if self._repeat is None else self._alone(self._run_again, feeds, outputs)
+
     def upload(self, array: Array) -> DeviceTensor:
         return self._alone(self.device.call, self._upload, array)
 
@@ -114,9 +118,6 @@ class Runtime:
         options: Terminable | None,
         destinations: Mapping[str, Destination] | None,
     ) -> list[Any]:
-        repeat = self._repeat
-        if repeat is not None and destinations is None and options is None and repeat.suits(feeds, outputs):
-            return self._run_again(repeat, feeds)
         self._repeat, tensors = None, tensor_feeds(feeds)
         for name, value in tensors.items():
             if not isinstance(value, np.ndarray) and not value.is_at_hand(self.device):
@@ -160,10 +161,16 @@ class Runtime:
         self.last_passes, self.last_host_nodes = run.passes, list(run.host_nodes)
         return results
 
-    def _run_again(self, repeat: Repeat, feeds: Mapping[str, Any]) -> list[Any]:
+    def _run_again(self, feeds: dict[str, Any], outputs: tuple[str, ...]) -> list[Any] | None:
+        repeat = self._repeat
+        if repeat is None or not repeat.suits(feeds, outputs):
+            return None
         self._runs = repeat.segment.last_run = self._runs + 1
         try:
             return self.device.call(repeat.run, feeds)
+        except TooWideError:
+            self._runs -= 1
+            return None
         except DeviceError:
             self.device.call(self._drop_plans, lambda plan: plan is repeat.segment)
             raise

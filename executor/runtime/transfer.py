@@ -49,9 +49,9 @@ def read_array(device: Device, flat: Flat, dtype: DType) -> Array:
     """The tensor that `flat` holds. The device is entered."""
     layout = flat.layout
     texels = device.result_array(layout.texels * 4, NUMPY_TYPES[layout.format])
+    values = np.ndarray(layout.shape, dtype if layout.paired else texels.dtype, texels)
     flat.read(texels)
     device.check("running the model")
-    values = np.ndarray(layout.shape, dtype if layout.paired else texels.dtype, texels)
     if values.dtype == dtype:
         return values
     with np.errstate(over="ignore", invalid="ignore"):

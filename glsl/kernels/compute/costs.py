@@ -20,7 +20,7 @@ from texelrt.glsl.target import Target
 # What one processor has. These are assumed, not fitted.
 _LANES = 128  # invocations that it advances in a cycle
 _REGISTERS = 65536  # of 32 bits, divided among its resident work groups
-_SHARED_BYTES = 65536  # divided likewise
+_SHARED_BYTES = {"opengl": 65536, "vulkan": 102400}  # divided likewise; Vulkan's compute queue gets more
 _MOST_RESIDENT_GROUPS = 32  # however little they need
 
 Family = Literal["direct", "shared", "winograd", "half_winograd", "split_matrix", "half_matrix"]
@@ -59,10 +59,10 @@ FITTED = CostModel(
         multiply_add=1.6, read=1, load=39, result=100, round_latency=520, start_latency=2000, exposed=1.5
     ),
     split_matrix=Costs(
-        multiply_add=6.63, read=5.61, load=80, result=115, round_latency=0, start_latency=3920, exposed=1.5
+        multiply_add=6.4, read=5.66, load=78.8, result=110, round_latency=0, start_latency=3810, exposed=1.5
     ),
     half_matrix=Costs(
-        multiply_add=5.13, read=13.6, load=25.5, result=123, round_latency=172, start_latency=2630, exposed=0.933
+        multiply_add=4.79, read=13.5, load=25.3, result=120, round_latency=184, start_latency=2550, exposed=0.928
     ),
     half_rate=0.55,
 )
@@ -75,20 +75,21 @@ class Job(NamedTuple):
     work: KernelWork
     half: bool  # whether it multiplies in 16 bits
     processors: int
+    shared_bytes: int  # of each
 
 
 def job(candidate: Candidate, product: Product, target: Target) -> Job:
-    half, processors = target.computes_half, target.processors
+    half, device = target.computes_half, (target.processors, _SHARED_BYTES[target.dialect])
     if isinstance(candidate, Strips):
         assert isinstance(product, ConvProduct)
-        return Job("half_winograd" if half else "winograd", candidate.work(product, half), half, processors)
+        return Job("half_winograd" if half else "winograd", candidate.work(product, half), half, *device)
     if isinstance(candidate, Fragments):
         tiles = Tiles.of(candidate, target)
         assert tiles is not None
-        return Job("half_matrix" if candidate.half else "split_matrix", tiles.work(product.sizes), False, processors)
+        return Job("half_matrix" if candidate.half else "split_matrix", tiles.work(product.sizes), False, *device)
     if candidate.depth:
-        return Job("shared", candidate.work(product.sizes), half, processors)
-    return Job("direct", candidate.work(product.sizes), False, processors)
+        return Job("shared", candidate.work(product.sizes), half, *device)
+    return Job("direct", candidate.work(product.sizes), False, *device)
 
 
 def cycles(job: Job, model: CostModel = FITTED) -> float:
@@ -98,7 +99,7 @@ def cycles(job: Job, model: CostModel = FITTED) -> float:
     rate = model.half_rate if job.half else 1
     each_round = rate * costs.multiply_add * work.multiply_adds + costs.read * work.reads + costs.load * work.loads
     each = work.rounds * each_round + costs.result * work.results
-    by_registers, by_shared = _REGISTERS // (work.registers * work.invocations), _SHARED_BYTES // max(work.shared, 1)
+    by_registers, by_shared = _REGISTERS // (work.registers * work.invocations), job.shared_bytes // max(work.shared, 1)
     resident = max(1, min(by_registers, by_shared, _MOST_RESIDENT_GROUPS))
     groups = ceil_div(work.groups, job.processors)
     alone = work.rounds * costs.round_latency + costs.start_latency + costs.exposed * each

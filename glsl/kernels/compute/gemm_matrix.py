@@ -130,10 +130,7 @@ class Tiles:
         registers = 40 + held + parts * (2 * loads + 4 * (each.rows + each.columns))
         products, reads = sums * each.depth * (2 * parts - 1), (each.rows + each.columns) * each.depth * parts
         counts = sizes.groups * prod(self.grid(sizes)), self.invocations, ceil_div(sizes.steps, self.depth)
-        # Unlike OpenGL's, Vulkan's kernels can use half as much shared memory again as the estimate assumes.
-        return KernelWork(
-            *counts, products, reads, loads, results, min(registers, 255), ENTRY_BYTES * self.pool_size * 2 // 3
-        )
+        return KernelWork(*counts, products, reads, loads, results, min(registers, 255), ENTRY_BYTES * self.pool_size)
 
 
 def candidates(product: Product, target: Target, half: bool) -> list[Fragments]:

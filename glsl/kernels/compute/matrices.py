@@ -1,7 +1,7 @@
 """A device's matrix units, as the kernels that use them see them.
 
 At fp16 precision the operands are halves. Otherwise each is split into two bfloat16s, and three of their four
-products are summed, which leaves a relative error near 1e-5. Sums are in 32 bits either way.
+products are summed, which leaves a relative error near 5e-6. Sums are in 32 bits either way.
 """
 
 from __future__ import annotations

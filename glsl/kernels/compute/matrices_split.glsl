@@ -10,7 +10,9 @@ PAIR zero_unless(bool wanted, PAIR pair) {
 // Floats as high and low bfloat16s, which add up to them within 2^-16: the four high parts, packed, and the four low.
 // It rounds by the bits, since NVIDIA's conversion truncates.
 uvec4 split_bfloats(vec4 v, vec4 near) {
-    uvec4 high = (floatBitsToUint(near) + 0x8000u) & 0xffff0000u, low = floatBitsToUint(v - uintBitsToFloat(high));
+    uvec4 high = (floatBitsToUint(near) + 0x8000u) & 0xffff0000u;
+    // The factor is about half of the last bit, so it makes up for the cut. Unlike adding to the bits, it keeps a NaN.
+    uvec4 low = floatBitsToUint((v - uintBitsToFloat(high)) * (1.0 + exp2(-8.5)));
     return uvec4(high.xz >> 16 | high.yw, low.xz >> 16 | low.yw & 0xffff0000u);
 }
 

@@ -1,4 +1,4 @@
-"""What a product of few rows can compute for itself: a normalisation of its operand, or another small reduction.
+"""What a product of few rows can compute for itself: a normalisation of its operand, another small reduction, or a gate.
 
 Each work group repeats that work, which for a few rows costs less than a pass of its own.
 """
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from texelrt.glsl.ir.expr import Expr, node
 from texelrt.glsl.ir.sizes import hint
-from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.ir.tensor import Tensor, axes_of
 
 _MOST_TENSORS = 16
 _MOST_REDUCTIONS = 2
@@ -20,9 +20,18 @@ _MOST_LOADS = 2**16
 def fused(operand: Tensor) -> Tensor | None:
     """An equal tensor that the scheduler computes in its reader's pass, along with the reductions behind it."""
     copies: dict[Tensor, Tensor] = {}
-    for tensor in reversed(_chain(operand)):
+    for tensor in reversed([operand] if _joins_products(operand) else _chain(operand)):
         copies[tensor] = _copy(tensor, copies)
     return copies.get(operand)
+
+
+def _joins_products(operand: Tensor) -> bool:
+    """Whether it is like silu(gate) * up. As the tail of one product, it would make that wait for the other."""
+    body, inputs = operand.body, operand.inputs
+    if body is None or body.op != "mul" or len(inputs) != 2 or operand.always_stored:
+        return False
+    is_plain = all(arg.op == "load" and arg.args == axes_of(operand.shape) for arg in body.args)
+    return is_plain and not any(each.constant for each in inputs) and any(each.kernel for each in inputs)
 
 
 def _chain(operand: Tensor) -> list[Tensor]:

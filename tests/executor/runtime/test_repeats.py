@@ -52,3 +52,17 @@ def test_blocks_that_were_dropped_to_make_room_are_not_used(session):
 def test_random_numbers_still_differ(backend):
     with Session(parse("(float[8] x) => (float[8] y) { r = RandomUniformLike(x)  y = Add(x, r) }"), backend) as session:
         assert len({session.run(None, {"x": normal(8)})[0].tobytes() for _ in range(5)}) == 5
+
+
+def test_feeds_that_need_converting_still_get_it(session):
+    table = normal(3, 9).T
+    for fed in (table, table.astype(">f4"), table.tolist(), table.copy(), table.copy()):
+        np.testing.assert_array_equal(session.run(["y", "z"], {"table": fed, "rows": np.int64([1, 2])})[0], table[1:3])
+    with pytest.raises(texelrt.InputError, match="float64"):
+        session.run(["y", "z"], {"table": table.astype(float), "rows": np.int64([1, 2])})
+
+
+def test_an_integer_that_passes_32_bits_is_still_exact(backend):
+    with Session(parse("(int64[2] x) => (int64[2] y) { y = Mul(x, x) }"), backend) as session:
+        for value in (1, 2, 3, 2**20, 5):
+            assert session.run(None, {"x": np.int64([value, -value])})[0].tolist() == [value**2] * 2

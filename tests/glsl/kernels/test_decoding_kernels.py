@@ -166,3 +166,13 @@ def test_one_row_unpacks_its_codes_without_converting_integers(name):
         assert_same(session.run(None, feeds), reference(model, feeds), 1e-4, 1e-4)
         (source,) = [step.program.source for step in session.steps() if step.kernel.name.startswith("gemv")]
     assert source.count("= uintBitsToFloat(v") >= 32
+
+
+def test_the_two_products_of_a_gate_do_not_wait_for_each_other():
+    body = "g = MatMul(x, a) s = Sigmoid(g) h = Mul(g, s) u = MatMul(x, b) m = Mul(h, u) y = MatMul(m, c)"
+    model, feeds = model_of(body, {"x": (1, 40)}, a=(40, 70), b=(40, 70), c=(70, 24))
+    with Session(model, "compute", software=False) as session:
+        assert_same(session.run(None, feeds), reference(model, feeds), atol=1e-3)
+        first, second, last = [step for step in session.steps() if step.kernel.name.startswith("gemv")]
+    assert first.outputs[0] not in second.inputs
+    assert {first.outputs[0], second.outputs[0]} <= set(last.inputs)
