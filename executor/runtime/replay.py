@@ -76,7 +76,7 @@ class Replay:
     def outputs(self, segment: Segment) -> list[Any]:
         if self.destinations is None:
             return [unboxed(self._fetch(result)) for result in segment.results]
-        results, waiting = [], []
+        results, waiting = list[Any](), []
         for result, (name, destination) in zip(segment.results, self.destinations.items()):
             if destination == "host":  # last, so that the rest is done while the GPU is at work
                 waiting.append((len(results), result))

@@ -1,4 +1,4 @@
-"""What a product of few rows can compute for itself: a normalisation of its operand, another small reduction, or a gate.
+"""What a product of few rows can compute for itself: a normalisation or another small reduction, or a gate.
 
 Each work group repeats that work, which for a few rows costs less than a pass of its own.
 """
