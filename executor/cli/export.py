@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,10 +30,24 @@ def register(commands: Commands) -> None:
     parser.add_argument("--outputs", nargs="+", metavar="NAME", help="any values of the graph; default: its outputs")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32", help="default: fp32")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="the class names, one on each line")
+    parser.add_argument(
+        "--show",
+        type=_named_kind,
+        action="append",
+        default=[],
+        metavar="NAME=KIND",
+        help="what an input or output is on the page: picture or values, and for an output also logits, "
+        "probabilities, scores or indices; default: decided from the graph",
+    )
     group = parser.add_argument_group("device limits", "The defaults are what every WebGL2 device has.")
     group.add_argument("--texture-size", type=positive_integer, metavar="N", help="default: 2048")
     group.add_argument("--samplers", type=positive_integer, metavar="N", help="default: 16")
-    group.add_argument("--draw-buffers", type=positive_integer, metavar="N", help="default: 4; 8 is often faster")
+    group.add_argument(
+        "--draw-buffers",
+        type=positive_integer,
+        metavar="N",
+        help="default: 4; more can be faster, but iPhones cannot run them",
+    )
     group = parser.add_argument_group("pictures", "A pixel in 0..1 is fed as (pixel * SCALE - MEAN) / STD.")
     group.add_argument("--crop", action="store_true", help="cut out the centre instead of stretching")
     group.add_argument("--mean", type=numbers, nargs="+", metavar="M", help="one number, or one for each channel")
@@ -51,18 +66,23 @@ def export_model(arguments: argparse.Namespace) -> None:
     picture: dict[str, object] = {name: given[name] for name in ("scale", "bgr", "crop", "background") if name in given}
     picture.update({name: sum(given[name], ()) for name in ("mean", "std") if name in given})
     folder = arguments.output
-    export(
+    plan = export(
         arguments.model,
         folder,
         shapes=_shape_sets(arguments.shape),
         outputs=arguments.outputs,
         precision=arguments.precision,
         picture=picture,
+        show=dict(arguments.show),
         labels=None if arguments.labels is None else read_labels(arguments.labels),
         **{name: given[name] for name in ("texture_size", "samplers", "draw_buffers") if name in given},
     )
     paths = [folder / name for name in (PLAN_FILE, WEIGHTS_FILE, *player_files())]
     print_table([(path, f"{path.stat().st_size:>13,} bytes") for path in paths])
+    print()
+    for side, ports in json.loads(plan.read_bytes())["presentation"].items():
+        kinds = ", ".join(f"{name} as {port['kind']}" for name, port in ports.items())
+        print(f"The page shows the {side}: {printable(kinds) or 'none'}")
     print(f"\nTo try it: texelrt serve {printable(shlex.quote(str(folder)))}")
 
 
@@ -72,6 +92,13 @@ def _named_shape(text: str) -> NamedShape:
     if not name or not all(size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name and a shape like image=1,3,224,224")
     return name, tuple(map(int, sizes))
+
+
+def _named_kind(text: str) -> tuple[str, str]:
+    name, _, kind = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a kind like output=logits")
+    return name, kind
 
 
 def _shape_sets(given: Sequence[NamedShape]) -> list[dict[str, tuple[int, ...]]]:

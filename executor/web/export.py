@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +18,14 @@ from texelrt.limits import Limits
 from texelrt.loading.loader import ModelSource, load_model
 from texelrt.loading.support import require_support
 from texelrt.web.bundle import WEIGHTS_FILE, Bundle
+from texelrt.web.page import index_html
 from texelrt.web.planning import cut, plan_for_browser
+from texelrt.web.presentation import picture_options, present, signature
 from texelrt.web.shapes import Shapes, input_types
 
 PLAN_FILE = "model.json"
 _PLAYER_FILES = ("texelrt.js", "texelrt.d.ts")
 _PAGE_FILE = "index.html"
-_PAGE_SCRIPT_HERE = "/* page.js */"
 
 
 def export(
@@ -41,16 +40,18 @@ def export(
     draw_buffers: int = Target.draw_buffers,
     picture: Mapping[str, Any] | None = None,
     labels: Sequence[str] | None = None,
+    show: Mapping[str, str] | None = None,
     limits: Limits | None = None,
 ) -> Path:
     """Write a WebGL2 bundle to `directory`, and return the path of its model.json. It needs no GPU.
 
     `shapes` maps input names to shapes, or is a list of such maps. `outputs` may name any values of the graph.
     `picture` says how pixels become an input: mean, std, scale, bgr, crop and background. `labels` names the classes.
+    `show` tells the page what an input or output is: picture, values, logits, probabilities, scores or indices.
     """
     folder, limits = Path(directory), limits or Limits()
     target = _target(precision, texture_size, samplers, draw_buffers)
-    picture = {key: _picture_option(key, value) for key, value in (picture or {}).items() if value is not None}
+    picture = picture_options(picture)
     for argument, texts in (("outputs", outputs), ("labels", labels)):
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts or ()):
             raise InputError(f"{argument} must be a list of strings")
@@ -68,16 +69,21 @@ def export(
         raise InputError("an input that has a default must be given a shape in every set of shapes, or in none")
     bundle = Bundle(target)
     compiler = Compiler(loaded, target, limits, reuse_memory=False)
+    ports = []
     for number, inputs in enumerate(signatures):
         if inputs not in signatures[:number]:
             with Trace(host_bytes=limits.host_bytes).active():  # for folding the weights
-                bundle.add(plan_for_browser(compiler, inputs, names))
+                planned = plan_for_browser(compiler, inputs, names)
+                ports.append(signature(planned.inputs, planned.outputs))
+                bundle.add(planned)
     if bundle.device_bytes > limits.device_bytes:
         raise LimitError(
             f"the model needs {bundle.device_bytes} bytes on the device, and device_bytes allows {limits.device_bytes}"
         )
     name = Path(model).stem if isinstance(model, str | os.PathLike) else loaded.metadata.graph_name
-    description = bundle.describe(name, picture=picture, labels=list(labels or ()))
+    labels = list(labels or ())
+    presentation = present(loaded, ports, picture, labels, show)
+    description = bundle.describe(name, picture=picture, labels=labels, presentation=presentation)
     plan = json.dumps(description, separators=(",", ":")).encode()
     _write(folder, {WEIGHTS_FILE: bundle.weights, **player_files(), PLAN_FILE: plan})
     return folder / PLAN_FILE
@@ -86,9 +92,8 @@ def export(
 def player_files() -> dict[str, bytes]:
     """The files that are the same for every model."""
     package = resources.files("texelrt.web")
-    page, script = ((package / name).read_bytes() for name in (_PAGE_FILE, "page.js"))
     files = {name: (package / name).read_bytes() for name in _PLAYER_FILES}
-    return files | {_PAGE_FILE: page.replace(_PAGE_SCRIPT_HERE.encode(), script)}
+    return files | {_PAGE_FILE: index_html()}
 
 
 def _target(precision: str, texture_size: int, samplers: int, draw_buffers: int) -> Target:
@@ -105,25 +110,6 @@ def _target(precision: str, texture_size: int, samplers: int, draw_buffers: int)
     # The pass that merges render targets reads them all, and needs samplers left for its other operands.
     draw_buffers = min(draw_buffers, samplers // 2)
     return Target(texture_size=texture_size, samplers=samplers, draw_buffers=draw_buffers, half=precision == "fp16")
-
-
-def _picture_option(key: str, value: Any) -> object:
-    def is_number(each: Any) -> bool:
-        return isinstance(each, Real) and math.isfinite(each)
-
-    if key in ("mean", "std"):
-        values = list(value) if hasattr(value, "__len__") else [value]
-        if len(values) in (1, 3, 4) and all(map(is_number, values)) and (key == "mean" or all(values)):
-            return [float(each) for each in values]
-        raise InputError(f"a picture's {key} must be 1, 3 or 4 numbers{', none zero' * (key == 'std')}, not {value!r}")
-    if key == "scale" and is_number(value) and value > 0:
-        return float(value)
-    if (key in ("bgr", "crop") and isinstance(value, bool)) or (key == "background" and value in ("white", "black")):
-        return value
-    raise InputError(
-        f"{key}={value!r} is not a picture option; they are mean, std, scale (above zero), bgr and crop (booleans), "
-        'and background ("white" or "black")'
-    )
 
 
 def _check_folder(folder: Path) -> None:

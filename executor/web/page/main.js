@@ -1,7 +1,7 @@
 // The script of index.html, which the export puts inside it. Text from the model only ever becomes text nodes.
-import { load } from "./texelrt.js";
+import { load } from "../texelrt.js";
 
-/** @import { Model, Output, Tensor, TensorInfo } from "./texelrt.js" */
+/** @import { Model, Output, Tensor, TensorInfo } from "../texelrt.js" */
 
 const CLASSES_SHOWN = 5;
 const VALUES_SHOWN = 12;
@@ -190,7 +190,7 @@ function present(model) {
   const sampled = inputs.filter((info) => info !== pictureInput);
   const samples = sampled.map(sampleOf);
   const sampleViews = sampled.map((info, at) => valuesView(info, numbersOf(samples[at]), "sample values"));
-  /** @type {Record<string, import("./texelrt.js").Feed>} */
+  /** @type {Record<string, import("../texelrt.js").Feed>} */
   let feeds = Object.fromEntries(sampled.map(({ name }, at) => [name, samples[at]]));
   let runs = 0;
 

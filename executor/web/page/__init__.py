@@ -1,0 +1,21 @@
+"""The page that lets people try a bundle. Its sources are separate modules, and it is exported as one file."""
+
+from __future__ import annotations
+
+import re
+from importlib import resources
+
+_SCRIPTS = ("main.js",)  # each after those that it imports, since they come to share one scope
+_MODULE_SYNTAX = re.compile(r'^(import \{[^}]*\} from "\./\w+\.js";\n|export )', re.MULTILINE)
+
+
+def index_html() -> bytes:
+    """The same for every model: what it shows comes from model.json."""
+
+    def read(name: str) -> str:
+        return (resources.files(__name__) / name).read_text(encoding="utf-8")
+
+    scripts = "\n".join(_MODULE_SYNTAX.sub("", read(name)) for name in _SCRIPTS).replace(
+        '"../texelrt.js"', '"./texelrt.js"'
+    )
+    return read("index.html").replace("/* styles */\n", read("style.css")).replace("/* scripts */\n", scripts).encode()
