@@ -11,9 +11,10 @@ from ctypes import byref, c_size_t, c_uint32, c_uint64, create_string_buffer
 from functools import partial
 from typing import NamedTuple
 
+from texelrt.compiler import disk_cache
 from texelrt.compiler.plan import Program
 from texelrt.device.protocol import CompiledProgram
-from texelrt.device.vulkan import disk_cache, glslang, structs
+from texelrt.device.vulkan import glslang, structs
 from texelrt.device.vulkan.adapters import COMPUTE_STAGE, Adapter
 from texelrt.device.vulkan.functions import Functions
 from texelrt.device.vulkan.structs import array_of

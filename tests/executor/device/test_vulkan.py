@@ -16,10 +16,11 @@ from planning_tools import model_of
 from serving import assert_right, batch, check_run, dense_model
 
 import texelrt
+from texelrt.compiler import disk_cache
 from texelrt.compiler.plan import Program
 from texelrt.device import host_copies
 from texelrt.device.discovery import open_device
-from texelrt.device.vulkan import disk_cache, glslang, memory, staging
+from texelrt.device.vulkan import glslang, memory, staging
 from texelrt.glsl.codegen.source import Interface
 from texelrt.models import fashion
 from texelrt.tuning.profiling import TimedSession

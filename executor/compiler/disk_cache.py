@@ -18,8 +18,8 @@ _DIGEST_BYTES, _LENGTH_BYTES = 32, 4
 
 
 class Compiled(NamedTuple):
-    spirv: bytes
-    pipeline: bytes  # the data of a pipeline cache that holds only this shader
+    code: bytes  # SPIR-V, or WGSL
+    pipeline: bytes = b""  # the data of a Vulkan pipeline cache that holds only this shader
 
 
 def path_of(*identity: str) -> Path | None:
@@ -49,7 +49,7 @@ def load(path: Path) -> Compiled | None:
 
 
 def store(path: Path, compiled: Compiled) -> None:
-    body = len(compiled.spirv).to_bytes(_LENGTH_BYTES, "little") + compiled.spirv + compiled.pipeline
+    body = len(compiled.code).to_bytes(_LENGTH_BYTES, "little") + compiled.code + compiled.pipeline
     with suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         _evict_once(path.parent)
