@@ -34,6 +34,7 @@ class Target:
     buffer_bytes: int = 2**24
     storage_buffers: int = 8
     work_groups: int = 65535
+    invocations: int = 1024  # of one work group
     shared_bytes: int = 32768
     subgroup_size: int = 0  # 0 without subgroup shuffles
     half_arithmetic: bool = False

@@ -19,7 +19,7 @@ vec4 sums[ROWS_EACH * TEXELS_EACH];
 int row_lane(int lane) { return SPREAD(lane)[1 - ROWS_ADJACENT]; }
 int texel_lane(int lane) { return SPREAD(lane)[ROWS_ADJACENT]; }
 
-// False for the spare work groups that round up a dispatch.
+// False for the spare work groups that round up a dispatch. Barriers follow, so WGSL lets no global decide that.
 bool find_tile() {
     int number = group_number();
     first_texel = remainder(number, COLUMN_TILES) * TILE_TEXELS;
@@ -28,7 +28,7 @@ bool find_tile() {
     UNROLL for (int i = 0; i < ROWS_EACH * TEXELS_EACH; i++) {
         sums[i] = vec4(0.0);
     }
-    return group < GROUPS;
+    return quotient(number, COLUMN_TILES * ROW_TILES) < GROUPS;
 }
 
 // The row and texel of one of a lane's sums.

@@ -58,7 +58,8 @@ def candidates(product: Product, b: Tensor, target: Target) -> list[Streaming]:
     lanes = next((each for each in (8, 4) if texels >= each * enough), 2)
     # Few work groups have to be large, to keep enough loads in flight. Several rows leave no shared memory for that.
     large = 1024 if texels <= lanes * target.processors else 512
-    invocations = large if lanes > 2 and is_literal(sizes.rows, 1) and large * 32 <= target.shared_bytes else _GROUP
+    fits = large <= target.invocations and large * 32 <= target.shared_bytes
+    invocations = large if lanes > 2 and is_literal(sizes.rows, 1) and fits else _GROUP
     steps = (8, 16, 32) if b.is_packed else (4, 8)
     step = next((each for each in steps if sizes.depth <= each * invocations // lanes), steps[-1])
     split = min(invocations // lanes, max(_GROUP // lanes, 1 << (sizes.depth // step - 1).bit_length()))

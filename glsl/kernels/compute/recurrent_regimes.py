@@ -8,7 +8,7 @@ from texelrt.glsl.codegen.layout import quads
 from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.target import Target
 
-_MOST_INVOCATIONS, _USUAL_INVOCATIONS = 1024, 512
+_USUAL_INVOCATIONS = 512
 _MOST_RESIDENT_UNITS = 256
 _MOST_RESIDENT_WEIGHTS = 2**16  # by default; more pass the registers and the cache of one processor
 _HELD_BY_GROUP, _HELD_BY_INVOCATION = 2**15, 128  # weights, in about half of the registers
@@ -54,7 +54,7 @@ def chunks_of(hidden: int, team: int) -> int:
 
 def candidates(gates: int, directions: int, batch: int, hidden: int, target: Target) -> list[Regime]:
     """The default comes first."""
-    residents = _residents(gates, hidden) if hidden <= _MOST_RESIDENT_UNITS else []
+    residents = _residents(gates, hidden, target) if hidden <= _MOST_RESIDENT_UNITS else []
     spreads = [each for each in _SPREADS if each.rows < 4 * batch]
     flops = 2 * gates * directions * batch * hidden**2
     default: Regime
@@ -69,12 +69,12 @@ def candidates(gates: int, directions: int, batch: int, hidden: int, target: Tar
     return list(dict.fromkeys([default, *residents, *spreads, *[Looped()] * (flops > _LARGE_STEP // 16)]))
 
 
-def _residents(gates: int, hidden: int) -> list[Resident]:
+def _residents(gates: int, hidden: int, target: Target) -> list[Resident]:
     """The most promising first."""
     found: list[Resident] = []
     for team in (1, 2, 4, 8, 16):
         group, chunks = team * Resident(team, 0).units(hidden), chunks_of(hidden, team)
-        if team <= quads(hidden) and group <= _MOST_INVOCATIONS:
+        if team <= quads(hidden) and group <= target.invocations:
             held = min(chunks, min(_HELD_BY_GROUP // group, _HELD_BY_INVOCATION) // (4 * gates))
             is_better = group <= _USUAL_INVOCATIONS and chunks >= _LEAST_CHUNKS
             found.insert(0 if is_better else len(found), Resident(team, held))
