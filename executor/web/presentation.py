@@ -16,17 +16,15 @@ from texelrt.glsl.ir.sizes import value_of
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.loading.graph import Model
 from texelrt.web.meanings import Meaning, meanings
+from texelrt.web.planes import LEAST_SIDE, Planes, feedable, is_map_of, looks_like_picture, planes_of
 
 Json = dict[str, Any]
 
 _INPUT_KINDS = ("picture", "values")
 _SCORE_KINDS = ("logits", "probabilities", "scores")
-KINDS = (*_SCORE_KINDS, "indices", *_INPUT_KINDS)
+_OUTPUT_KINDS = (*_SCORE_KINDS, "indices", *_INPUT_KINDS)
 
-_LEAST_SIDE = 8  # anything smaller is better read as numbers
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
-_PICTURE_NAME = re.compile(r"image|img|pixel|picture|photo", re.IGNORECASE)
-_SIGNAL_NAME = re.compile(r"mel|spec|audio|mfcc|fbank|feat|state|latent|hidden|embed|past|attention", re.IGNORECASE)
 _MEASURE_NAME = re.compile(r"box|embed|feat|hidden|landmark|keypoint", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"label|class", re.IGNORECASE)
 
@@ -42,17 +40,6 @@ class Signature(NamedTuple):
 
     inputs: dict[str, Port]
     outputs: dict[str, Port]
-
-
-class _Planes(NamedTuple):
-    channels: int
-    height: int
-    width: int
-    axis: int  # of the channels
-
-    @property
-    def elongation(self) -> float:
-        return max(self.height, self.width) / min(self.height, self.width)
 
 
 def signature(inputs: Mapping[str, Any], outputs: Mapping[str, Tensor]) -> Signature:
@@ -103,7 +90,7 @@ def present(
     model: Model, signatures: Sequence[Signature], picture: Json, labels: Sequence[str], show: Mapping[str, str] | None
 ) -> Json:
     """model.json's `presentation`. `show` overrides the kinds. Options and labels that fit nothing are errors."""
-    ports = max(signatures, key=lambda each: sum(_feedable(port.shape) is not None for port in each.inputs.values()))
+    ports = max(signatures, key=lambda each: sum(feedable(port.shape) is not None for port in each.inputs.values()))
     show = _checked_kinds({} if show is None else show, ports)
     pictures = _picture_inputs(ports.inputs, show, has_options=bool(picture))
     normalised = "mean" in picture or "std" in picture
@@ -114,9 +101,11 @@ def present(
         meaning = found.get(name, Meaning())
         kind = show.get(name) or _output_kind(name, port, meaning, len(labels), list(pictures.values()))
         outputs[name] = {"kind": kind}
-        if kind in _SCORE_KINDS:
+        if port.shape:  # whatever the kind, since the page can change it
             outputs[name] |= {"axis": _class_axis(port.shape, meaning, len(labels))}
-        elif kind == "picture":
+        if meaning.role == "indices" and port.choices:
+            outputs[name] |= {"classes": port.choices}
+        if kind == "picture":
             outputs[name] |= _picture_range(port, meaning, picture, list(pictures.values()))
     _check_normalisation(picture, ports, show, outputs, has_pictures=bool(pictures))
     if labels:
@@ -134,61 +123,34 @@ def _checked_kinds(show: Mapping[str, str], ports: Signature) -> Mapping[str, st
                 f"there is no {name!r} to show; the inputs and outputs are {[*ports.inputs, *ports.outputs]}"
             )
         is_output = name in ports.outputs
-        allowed, shape = (KINDS, ports.outputs[name].shape) if is_output else (_INPUT_KINDS, ports.inputs[name].shape)
+        allowed, shape = (
+            (_OUTPUT_KINDS, ports.outputs[name].shape) if is_output else (_INPUT_KINDS, ports.inputs[name].shape)
+        )
         if kind not in allowed:
             raise InputError(f"{name!r} cannot be shown as {kind!r}; choose from {', '.join(allowed)}")
-        if kind == "picture" and not is_output and _feedable(shape) is None:
+        if kind == "picture" and not is_output and feedable(shape) is None:
             raise InputError(f"input {name!r} is {list(shape)}, not one picture with 1, 3 or 4 channels first or last")
         if kind != "values" and is_output and (0 in shape or (not shape and kind != "indices")):
             raise InputError(f"output {name!r} is {list(shape)}, which cannot be shown as {kind}")
     return show
 
 
-def _planes(shape: Shape) -> _Planes | None:
-    """How a tensor holds one picture or a stack of maps, if it can. The player reads shapes in the same way."""
-    if 0 in shape or (len(shape) != 3 and (len(shape) != 4 or shape[0] != 1)):
-        return None
-    a, b, c = shape[-3:]
-    if a not in (1, 3, 4) and c in (1, 3, 4):
-        return _Planes(c, a, b, len(shape) - 1)
-    return _Planes(a, b, c, len(shape) - 3)
-
-
-def _feedable(shape: Shape) -> _Planes | None:
-    planes = _planes(shape)
-    return planes if planes and planes.channels in (1, 3, 4) else None
-
-
-def _looks_like_picture(name: str, port: Port) -> bool:
-    """Spectrograms and sequences have the axes of a grey picture, but seldom its proportions."""
-    planes = _feedable(port.shape)
-    if planes is None or min(planes.height, planes.width) < _LEAST_SIDE:
-        return False
-    if _PICTURE_NAME.search(name) and not _MEASURE_NAME.search(name):
-        return True
-    if planes.channels == 3:
-        return len(port.shape) == 4 or planes.elongation <= 8
-    if _SIGNAL_NAME.search(name) or not (is_float(port.dtype) or port.dtype == np.uint8):
-        return False
-    if len(port.shape) == 4:
-        return planes.channels == 4 or planes.elongation <= 2
-    return planes.elongation <= 1.5
-
-
-def _possible_pictures(inputs: Mapping[str, Port], show: Mapping[str, str]) -> dict[str, _Planes]:
-    layouts = {name: _feedable(port.shape) for name, port in inputs.items() if show.get(name) != "values"}
+def _possible_pictures(inputs: Mapping[str, Port], show: Mapping[str, str]) -> dict[str, Planes]:
+    layouts = {name: feedable(port.shape) for name, port in inputs.items() if show.get(name) != "values"}
     return {name: planes for name, planes in layouts.items() if planes}
 
 
-def _picture_inputs(inputs: Mapping[str, Port], show: Mapping[str, str], *, has_options: bool) -> dict[str, _Planes]:
+def _picture_inputs(inputs: Mapping[str, Port], show: Mapping[str, str], *, has_options: bool) -> dict[str, Planes]:
     able = {
-        name: planes
-        for name, port in inputs.items()
-        if show.get(name) != "values" and (planes := _feedable(port.shape))
+        name: planes for name, port in inputs.items() if show.get(name) != "values" and (planes := feedable(port.shape))
     }
-    chosen = [name for name in able if show.get(name) == "picture" or _looks_like_picture(name, inputs[name])]
+    chosen = [
+        name
+        for name in able
+        if show.get(name) == "picture" or looks_like_picture(name, inputs[name].shape, inputs[name].dtype)
+    ]
     if has_options and not chosen:  # they were given for something
-        chosen = [name for name, planes in able.items() if min(planes.height, planes.width) >= _LEAST_SIDE][:1]
+        chosen = [name for name, planes in able.items() if min(planes.height, planes.width) >= LEAST_SIDE][:1]
     return {name: able[name] for name in chosen}
 
 
@@ -205,14 +167,14 @@ def _row_length(shape: Shape) -> int | None:
 def _class_axis(shape: Shape, meaning: Meaning, labels: int) -> int:
     if meaning.axis is not None and -len(shape) <= meaning.axis < len(shape) and shape[meaning.axis] > 1:
         return meaning.axis % len(shape)
-    planes = _planes(shape)
+    planes = planes_of(shape)
     is_stack = planes is not None and planes.channels > 1 and min(planes.height, planes.width) > 1
     likeliest = [planes.axis] if planes and is_stack and len(shape) == 4 else []
     likeliest += [axis for axis in reversed(range(len(shape))) if shape[axis] > 1] or [0]
     return next((axis for axis in likeliest if shape[axis] == labels), likeliest[0])
 
 
-def _output_kind(name: str, port: Port, meaning: Meaning, labels: int, pictures: Sequence[_Planes]) -> str:
+def _output_kind(name: str, port: Port, meaning: Meaning, labels: int, pictures: Sequence[Planes]) -> str:
     shape, floats = port.shape, is_float(port.dtype)
     if 0 in shape:
         return "values"
@@ -220,8 +182,8 @@ def _output_kind(name: str, port: Port, meaning: Meaning, labels: int, pictures:
         return "indices"
     if not shape or meaning.role == "unit_vector" or _MEASURE_NAME.search(name):
         return "values"
-    axis, planes = _class_axis(shape, meaning, labels), _planes(shape)
-    is_picture = _looks_like_picture(name, port) or _is_map_of(planes, pictures)
+    axis, planes = _class_axis(shape, meaning, labels), planes_of(shape)
+    is_picture = looks_like_picture(name, shape, port.dtype) or is_map_of(planes, pictures)
     # Classes run along a vector, along each step of a sequence, or through the channels of a map.
     in_rows = _row_length(shape) is not None or (len(shape) <= 3 and axis == len(shape) - 1)
     in_map = planes is not None and axis == planes.axis and len(shape) == 4
@@ -236,28 +198,16 @@ def _output_kind(name: str, port: Port, meaning: Meaning, labels: int, pictures:
     return "picture" if is_picture else "values"
 
 
-def _is_map_of(planes: _Planes | None, pictures: Sequence[_Planes]) -> bool:
-    """Whether it has the proportions of a picture that the model takes, as depths and masks do."""
-    if planes is None:
-        return False
-    sides = planes.height, planes.width
-    return any(
-        sides == (each.height, each.width)
-        or (min(sides) >= _LEAST_SIDE and math.isclose(sides[0] / sides[1], each.height / each.width, rel_tol=0.2))
-        for each in pictures
-    )
-
-
 def _fits(picture: Json, channels: int) -> bool:
     return all(len(picture.get(key, [0])) in (1, channels) for key in ("mean", "std"))
 
 
-def _picture_range(port: Port, meaning: Meaning, picture: Json, pictures: Sequence[_Planes]) -> Json:
+def _picture_range(port: Port, meaning: Meaning, picture: Json, pictures: Sequence[Planes]) -> Json:
     """The values of black and white where the graph gives them. Otherwise a picture is taken to be like the input."""
     for black, white in (*_USUAL_RANGES, (0, _white(port, picture))):
         if np.allclose((meaning.least, meaning.most), (black, white), rtol=0, atol=0.01 * (white - black)):
             return {"range": [black, white]}
-    planes = _planes(port.shape)
+    planes = planes_of(port.shape)
     channels = planes.channels if planes else 1
     if port.dtype == np.bool_:
         return {"range": [0, 1]}

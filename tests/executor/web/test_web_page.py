@@ -1,94 +1,164 @@
-"""index.html, used as a person would."""
-
-import io
+"""index.html: loading, giving it inputs, and its layout."""
 
 import numpy as np
+import page_visits
 import pytest
-from harness import graph_model, node_model, normal
+import real_inputs
+from harness import graph_model
 from onnx.helper import make_node
-from PIL import Image
+from page_visits import PHONE, png, random_pixels
+from text_models import text_model
 
-from texelrt.models import fashion
+from texelrt.models import fashion, resnet
+
+visitor = page_visits.visitor
 
 MARKUP = '<img src=x onerror="document.body.remove()"></script>'
+COPY = text_model("float[1,3,12,16] x", "y = Identity(x)")
 
 
-@pytest.fixture
-def visit(browser):
-    page, errors = browser.chromium.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-
-    def go(url):
-        page.goto(browser.url + url.removesuffix("model.json"))
-        page.wait_for_selector("#progress", state="hidden")
-        return page
-
-    yield go
-    page.close()
-    assert errors == []
-
-
-def png(pixels):
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return file.getvalue()
-
-
-def drop(page, content, name="picture.png"):
-    transfer = page.evaluate_handle(
-        """([bytes, name]) => {
-          const transfer = new DataTransfer();
-          transfer.items.add(new File([new Uint8Array(bytes)], name));
-          return transfer;
-        }""",
-        [list(content), name],
-    )
-    page.dispatch_event("#input", "drop", {"dataTransfer": transfer})
-
-
-def test_a_dropped_image_is_classified(browser, visit):
-    page = visit(browser.export(fashion.cnn_bytes(), labels=fashion.CLASS_NAMES))
-    assert page.inner_text("#status").startswith("Loaded in")
+def garment(name):
     images, labels = fashion.samples()
+    image = images[labels.tolist().index(fashion.CLASS_NAMES.index(name)), 0]
+    return np.rint(image * 255).astype(np.uint8).repeat(4, 0).repeat(4, 1)
+
+
+def plain(level):
+    return np.full((12, 16, 3), level, np.uint8)
+
+
+def test_a_dropped_image_is_classified(visitor):
+    page = visitor.open(fashion.cnn_bytes(), labels=fashion.CLASS_NAMES).page
+    assert page.inner_text("#status").startswith("Loaded in") and "A sample picture" in page.inner_text("#input")
     for name in ("Trouser", "Bag"):
-        image = images[labels.tolist().index(fashion.CLASS_NAMES.index(name)), 0]
-        drop(page, png(np.rint(image * 255).astype(np.uint8).repeat(4, 0).repeat(4, 1)))
-        page.wait_for_selector(f"li:first-child .label:text-is('{name}')")
-        assert page.locator("li").count() == 5 and page.is_visible("#input canvas")
-        assert page.inner_text("#timing")[0].isdigit()
-    drop(page, b"words", "notes.txt")
+        ranked = visitor.give(garment(name), f"{name}.png").texts(".ranking .label")
+        assert ranked[0] == name and len(ranked) == 5 and page.inner_text("#timing")[0].isdigit()
+    visitor.drop(b"words", "notes.txt")
     assert page.wait_for_selector("#error").inner_text() == "notes.txt is not an image that this browser can read."
+    assert not visitor.give(garment("Bag")).page.is_visible("#error")
 
 
-def test_an_output_picture_appears_beside_the_input(browser, visit):
-    pixels = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
-    model, _ = node_model("Sub", [np.float32(1), normal(1, 3, 12, 16)], constant=[0])
-    page = visit(browser.export(model))
-    page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": png(pixels)})
-    shown = page.wait_for_selector("#results canvas")
-    drawn = shown.evaluate("(canvas) => [...canvas.getContext('2d').getImageData(0, 0, 16, 12).data]")
-    np.testing.assert_array_equal(np.reshape(drawn, (12, 16, 4))[..., :3], 255 - pixels)
-    given, result = page.locator("#input canvas").bounding_box(), shown.bounding_box()
-    assert given["y"] == result["y"] and given["x"] + given["width"] < result["x"]
+@pytest.mark.large
+@pytest.mark.skipif(not real_inputs.SHARED_DATA.is_dir(), reason="the photos in ../shared/data are absent")
+def test_a_trained_resnet_names_the_photos(visitor):
+    labels = (real_inputs.SHARED_DATA / "imagenet-labels.txt").read_text(encoding="utf-8").splitlines()
+    picture = {"mean": resnet.MEAN, "std": resnet.STD, "crop": True}
+    visitor.page.set_default_timeout(180_000)
+    visitor.open(resnet.build(18, resnet.pretrained_weights(18)), labels=labels, picture=picture)
+    for file, label in real_inputs.PHOTO_LABELS.items():
+        visitor.page.set_input_files("input[type=file]", real_inputs.SHARED_DATA / "photos" / file)
+        assert visitor.settle(file).texts(".ranking .label")[0] == label
 
 
-def test_a_model_with_no_image_runs_a_sample_and_its_names_stay_text(browser, visit):
-    feeds = {f"in {MARKUP}": np.array([0])}
-    names = [f"out {MARKUP}", "scores"]
-    nodes = [make_node("Gather", ["table", *feeds], [names[0]]), make_node("Softmax", [names[0]], ["scores"], axis=0)]
+def test_names_stay_text(visitor):
+    feeds, names = {f"in {MARKUP}": np.array([0])}, [f"out {MARKUP}", "__proto__"]
+    nodes = [make_node("Gather", ["table", *feeds], names[:1]), make_node("Softmax", names[:1], names[1:])]
     model = graph_model(nodes, feeds, names, {"table": np.array([[1, 2], [3.5, 4]], np.float32)})
     model.graph.name = MARKUP
-    labelled = visit(browser.export(model, labels=[f"label {MARKUP}", "other"]))
-    labelled.wait_for_selector("li")
-    assert f"label {MARKUP}" in labelled.inner_text("#results") and labelled.locator("img").count() == 0
-    page = visit(browser.export(model))
-    assert page.wait_for_selector("#results .values").inner_text() == "3.5, 4"
-    assert page.title() == page.inner_text("h1") == MARKUP
+    page = visitor.open(model, labels=[f"label {MARKUP}", "other"], show={names[0]: "values"}).page
+    assert visitor.texts("#results .values") == ["3.5, 4"] and visitor.texts(".label") == ["other", f"label {MARKUP}"]
+    assert page.title() == page.inner_text("h1") == MARKUP and page.locator("img").count() == 0
     assert f"in {MARKUP}" in page.inner_text("#input") and names[0] in page.inner_text("#results")
-    assert page.locator("img").count() == 0 and not page.is_visible("#drop")
 
 
-def test_a_bundle_that_does_not_load_says_so(browser, visit):
+def test_a_bundle_that_does_not_load_says_so(browser, visitor):
     url = browser.export(fashion.mlp_bytes())
     (browser.folder / url).with_name("weights.bin").write_bytes(b"")
-    assert "is truncated" in visit(url).inner_text("#error")
+    assert "is truncated" in visitor.go(url).page.wait_for_selector("#error").inner_text()
+
+
+def test_inputs_that_only_resemble_pictures_get_samples_and_can_still_take_one(visitor):
+    model = text_model("float[1,1,40,100] a, float[10,20,4] b", "y = ReduceMax(a) z = ReduceMax(b)", ["y", "z"])
+    page = visitor.open(model).page
+    assert visitor.texts("#results .values") == ["1", "1"] and page.locator("#input canvas").count() == 0
+    visitor.drop(png(plain(51)))
+    assert "None of this model's inputs is a picture" in page.wait_for_selector("#error").inner_text()
+    assert visitor.choose("Feed a with", "Picture").give(plain(51)).texts("#results .values") == ["0.2", "1"]
+    assert visitor.choose("Feed b with", "Sample zeros").texts("#results .values") == ["0.2", "0"]
+
+
+def test_every_picture_input_has_a_chooser(visitor):
+    model = text_model("float[1,3,28,28] photo, float[1,28,28] mask", "y = Mul(photo, mask)")
+    visitor.open(model, picture={"std": [2, 2, 2]})
+    with visitor.page.expect_file_chooser() as asked:
+        visitor.page.get_by_role("button", name="Choose image for mask").click()
+    asked.value.set_files({"name": "mask.png", "mimeType": "image/png", "buffer": png(plain(51))})
+    assert (visitor.settle("mask.png").give(plain(200)).pixels() == 40).all()
+    assert (visitor.give(plain(102), "other.png", on="#feeds .card:last-child canvas").pixels() == 80).all()
+
+
+@pytest.mark.parametrize(
+    ("channels", "options", "words"),
+    [
+        (3, {}, "resized and stretched from 64×24 to 16×12"),
+        (1, {"crop": True, "mean": 0.5}, "cropped and resized from 64×24 to 16×12 · made grey · then normalised"),
+    ],
+)
+def test_the_preview_is_what_the_model_was_fed(visitor, channels, options, words):
+    pixels = random_pixels(24, 64, 4)
+    pixels[:, :12] = 0, 0, 0, 255
+    visitor.open(text_model(f"float[1,{channels},12,16] x", "y = Identity(x)"), picture=options).give(pixels)
+    preview = visitor.pixels("#input canvas")
+    assert words in visitor.texts("#input .quiet") and (preview[:, 0] == 0).all() == ("crop" not in options)
+    fed = np.load(visitor.saved("Save NPY")[0])[0].transpose(1, 2, 0) + options.get("mean", 0)
+    np.testing.assert_allclose(np.broadcast_to(fed * 255, (12, 16, 3)), preview, atol=1e-3)
+
+
+def test_a_slow_picture_does_not_replace_a_later_one(visitor):
+    visitor.open(COPY).page.evaluate("""() => {
+      const decode = createImageBitmap, held = new Promise((resolve) => (globalThis.release = resolve));
+      globalThis.createImageBitmap = (file) =>
+        file.name === "slow.png" ? (globalThis.slow = held.then(() => decode(file))) : decode(file);
+    }""")
+    visitor.drop(png(plain(10)), "slow.png")
+    visitor.give(plain(200), "quick.png")
+    visitor.page.evaluate("async () => { release(); await slow; await new Promise((done) => setTimeout(done)); }")
+    assert "quick.png" in visitor.texts("#input p") and (visitor.settle().pixels() == 200).all()
+
+
+def test_a_picture_that_is_dropped_during_loading_is_used(browser, visitor):
+    page, held = visitor.page, []
+    page.route("**/weights.bin*", lambda route: held.append(route))
+    with page.expect_request("**/weights.bin*"):
+        visitor.go(browser.export(text_model("float[1,3,12,16] x", "y = Identity(x)")))
+    visitor.drop(png(plain(77)), "early.png")
+    assert page.inner_text("#waiting") == "early.png will be used once the model has loaded."
+    held[0].continue_()
+    assert (visitor.settle("early.png").pixels() == 77).all() and not page.is_visible("#waiting")
+
+
+def test_a_picture_takes_the_nearest_set_of_shapes_unless_one_is_chosen(visitor):
+    shapes = [{"x": shape} for shape in ((2, 3, 8, 8), (1, 3, 8, 16), (1, 3, 16, 8))]
+    visitor.open(text_model("float[n,3,h,w] x", "y = Identity(x)"), shapes=shapes)
+    assert visitor.give(random_pixels(30, 10, 3)).pixels().shape == (16, 8, 3)
+    assert visitor.choose("Shapes", "1 × 3 × 8 × 16").pixels().shape == (8, 16, 3)
+    assert "is not one picture" in visitor.choose("Shapes", "2 × 3 × 8 × 8").page.inner_text("#input")
+
+
+def test_the_output_is_beside_the_input_and_on_a_phone_on_the_first_screen(visitor):
+    page = visitor.open(fashion.cnn_bytes(), labels=fashion.CLASS_NAMES).page
+    given, result = (page.locator(part).bounding_box() for part in ("#input", "#output"))
+    assert given["y"] == result["y"] and given["x"] + given["width"] < result["x"]
+    page.set_viewport_size(PHONE)
+    ranking = visitor.give(garment("Bag"), "a_long_name_" * 5 + ".png").page.locator(".ranking").bounding_box()
+    assert ranking["y"] >= 0 and ranking["y"] + ranking["height"] <= PHONE["height"] + 1
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    lines = """(headings) => headings.map((heading) => {
+      const range = new Range();
+      range.selectNodeContents(heading.firstChild);
+      return range.getClientRects().length;
+    })"""
+    assert page.eval_on_selector_all("h2, h3, button:visible", lines) == [1] * 8
+
+
+def test_the_keyboards_focus_stays_through_a_run(visitor):
+    page = visitor.open(COPY).page
+    for role, name in (("button", "Choose image"), ("combobox", "Range"), ("button", "Run again")):
+        control = page.get_by_role(role, name=name)
+        control.focus()
+        visitor.give(plain(9), f"{name}.png")
+        assert control.evaluate("(control) => control === document.activeElement")
+    page.evaluate("document.querySelector('#results canvas').remove()")
+    page.keyboard.press("Enter")
+    page.wait_for_selector("#results canvas")
+    assert page.evaluate("document.activeElement.id") == "again"

@@ -64,8 +64,8 @@ def test_picture_options_or_show_make_an_unlikely_input_a_picture(presented):
         ("uint8[1,6] x", "y = Identity(x)", 6, {"kind": "scores", "axis": 1}),
         ("float[1,20,6] x", "y = Softmax(x)", 0, {"kind": "probabilities", "axis": 2}),
         ("float[1,6,16,16] x", "y = Neg(x)", 6, {"kind": "logits", "axis": 1}),
-        ("float[1,6] x", "y = ArgMax<axis=1>(x)", 6, {"kind": "indices"}),
-        ("float[1,6] x", "k = Constant<value_ints=[2]>() v, y = TopK(x, k)", 6, {"kind": "indices"}),
+        ("float[1,6] x", "y = ArgMax<axis=1>(x)", 6, {"kind": "indices", "classes": 6}),
+        ("float[1,6] x", "k = Constant<value_ints=[2]>() v, y = TopK(x, k)", 6, {"kind": "indices", "classes": 6}),
         ("float[1,4] x", "y = Sigmoid(x)", 0, {"kind": "values"}),
         (PHOTO, "y = Flatten(x)", 0, {"kind": "values"}),
         ("float[1,6] x", "n = ReduceL2(x) y = Div(x, n)", 6, {"kind": "values"}),
@@ -77,7 +77,8 @@ def test_picture_options_or_show_make_an_unlikely_input_a_picture(presented):
     ],
 )
 def test_what_an_output_is_follows_from_the_graph(presented, declared, body, labels, expected):
-    assert presented(text_model(declared, body), labels=names(labels))["outputs"] == {"y": expected}
+    found = presented(text_model(declared, body), labels=names(labels))["outputs"]["y"]
+    assert found == {"axis": found["axis"]} | expected
 
 
 def test_names_tell_logits_from_a_box_of_the_same_length(presented):
@@ -97,8 +98,8 @@ def test_a_softmax_is_seen_inside_a_function(presented):
 def test_mean_and_std_are_undone_unless_the_graph_gives_the_range(presented):
     model = text_model(PHOTO, "y = Identity(x) z = Sigmoid(x)", outputs=["y", "z"])
     assert presented(model, picture={"mean": 0.5, "std": 0.5})["outputs"] == {
-        "y": {"kind": "picture", "denormalize": True},
-        "z": {"kind": "picture", "range": [0, 1]},
+        "y": {"kind": "picture", "axis": 1, "denormalize": True},
+        "z": {"kind": "picture", "axis": 1, "range": [0, 1]},
     }
 
 
