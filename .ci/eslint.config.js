@@ -22,5 +22,5 @@ export default [
     },
   },
   // The player also runs in a Worker.
-  { files: ["executor/web/texelrt.js"], rules: { "no-restricted-globals": ["error", "window"] } },
+  { files: ["executor/web/player/*.js"], rules: { "no-restricted-globals": ["error", "window"] } },
 ];

@@ -16,7 +16,7 @@ NamedShape = tuple[str, tuple[int, ...]]
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "export", "compile a model to a WebGL2 bundle for the browser", export_model)
+    parser = add_command(commands, "export", "compile a model to a bundle for the browser", export_model)
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
     parser.add_argument(
@@ -29,6 +29,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--outputs", nargs="+", metavar="NAME", help="any values of the graph; default: its outputs")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32", help="default: fp32")
+    parser.add_argument("--webgpu", action="store_true", help="add plans for WebGPU; needs texelrt[webgpu]")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="the class names, one on each line")
     parser.add_argument(
         "--show",
@@ -59,8 +60,7 @@ def register(commands: Commands) -> None:
 
 def export_model(arguments: argparse.Namespace) -> None:
     from texelrt.cli.reading import read_labels
-    from texelrt.web.bundle import WEIGHTS_FILE
-    from texelrt.web.export import PLAN_FILE, export, player_files
+    from texelrt.web.export import FILES, export
 
     given = {name: value for name, value in vars(arguments).items() if value}
     picture: dict[str, object] = {name: given[name] for name in ("scale", "bgr", "crop", "background") if name in given}
@@ -72,12 +72,13 @@ def export_model(arguments: argparse.Namespace) -> None:
         shapes=_shape_sets(arguments.shape),
         outputs=arguments.outputs,
         precision=arguments.precision,
+        webgpu=arguments.webgpu,
         picture=picture,
         show=dict(arguments.show),
         labels=None if arguments.labels is None else read_labels(arguments.labels),
         **{name: given[name] for name in ("texture_size", "samplers", "draw_buffers") if name in given},
     )
-    paths = [folder / name for name in (PLAN_FILE, WEIGHTS_FILE, *player_files())]
+    paths = [folder / name for name in FILES if (folder / name).exists()]
     print_table([(path, f"{path.stat().st_size:>13,} bytes") for path in paths])
     print()
     for side, ports in json.loads(plan.read_bytes())["presentation"].items():

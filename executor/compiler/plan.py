@@ -304,6 +304,11 @@ class Branches:
     def add(self, answer: Answer, segment: Segment, *, exact: bool) -> None:
         self._segments.setdefault((answer.key, answer.numbers if exact else None), []).append(segment)
 
+    def entries(self) -> Iterator[tuple[Hashable, tuple[int, ...] | None, Segment]]:
+        """Each segment with its answer's key, and with the numbers too if it is for those alone. Such come first."""
+        for (key, numbers), segments in sorted(self._segments.items(), key=lambda item: item[0][1] is None):
+            yield from ((key, numbers, segment) for segment in segments)
+
     def remove(self, segment: Segment) -> None:
         left = {key: [each for each in segments if each is not segment] for key, segments in self._segments.items()}
         self._segments = {key: segments for key, segments in left.items() if segments}

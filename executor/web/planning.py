@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from texelrt.compiler.compiler import Compiler
-from texelrt.compiler.memory import Request, assign_slots
-from texelrt.compiler.plan import Extent, Segment, Slot, Stored, slots_among
+from texelrt.compiler.plan import Branches, Segment
 from texelrt.compiler.recorder import NeedsRunError
 from texelrt.glsl.errors import InputError, LimitError, UnsupportedError
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, is_numeric, kind_of
+from texelrt.glsl.ir.sizes import value_of
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.loading.graph import Graph
 from texelrt.ops.registry import Value
+from texelrt.web.formula_table import Lookups
 from texelrt.web.shapes import InputType
 
 _ADVICE = "which a browser bundle cannot give it; cut the graph before it with --outputs"
@@ -23,8 +24,13 @@ _ADVICE = "which a browser bundle cannot give it; cut the graph before it with -
 class BrowserPlan:
     inputs: Mapping[str, InputType]
     outputs: Mapping[str, Tensor]
-    results: Mapping[str, Stored]  # of the outputs that are not empty
-    segment: Segment  # in which every value has slots of its own
+    segments: Branches  # in which every value has slots of its own
+    typical: Collection[Segment]  # those that a run at the inputs' typical shapes may come to
+    failures: Mapping[Segment, str] = field(default_factory=dict)  # ways that end in an error, with its message
+    lookups: Lookups = field(default_factory=dict)
+
+    def peak_values(self, segment: Segment) -> Callable[[int], int]:
+        return value_of
 
 
 def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
@@ -46,13 +52,13 @@ def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
 
 def plan_for_browser(compiler: Compiler, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
     """`compiler` gives every value slots of its own. The player supplies the random key."""
+    segments = Branches()
     try:
-        segment, values = compiler.compile(inputs, names, all_on_device=True)
+        segment, values = compiler.compile(inputs, names, segments, all_on_device=True)
     except NeedsRunError as error:
         raise UnsupportedError(f"{error}, {_ADVICE}") from None
     outputs = {name: _checked_output(name, value) for name, value in zip(names, values)}
-    results = {name: result for name, result in zip(names, segment.results) if isinstance(result, Stored)}
-    return BrowserPlan(inputs, outputs, results, segment)
+    return BrowserPlan(inputs, outputs, segments, [segment])
 
 
 def _checked_output(name: str, value: Value) -> Tensor:
@@ -63,30 +69,3 @@ def _checked_output(name: str, value: Value) -> Tensor:
         if int(value.numpy().min()) < lo or int(value.numpy().max()) > hi:
             raise LimitError(f"output {name!r} does not fit the 32 bits that integers have on the GPU")
     return value
-
-
-def share_slots(plan: BrowserPlan) -> dict[Slot, tuple[Slot, Extent]]:
-    """For each value's slot, the one that it takes turns in, and that one's least size.
-
-    WebGL2 wants all of a pass's render targets to have one size, so those share only with others of their size.
-    """
-    segment = plan.segment
-    first = dict.fromkeys(_slots_of(segment.uploads.values()), -1)
-    last: dict[Slot, int] = {}
-    pools: dict[Slot, str] = {}
-    for number, step in enumerate(segment.steps):
-        last.update({place: number for place in step.inputs if isinstance(place, Slot)})
-        first.update(dict.fromkeys(slots_among(step.outputs), number))
-        if len(step.outputs) > 1:
-            pools.update({slot: f"{slot.format} {step.size}" for slot in slots_among(step.outputs)})
-    last.update(dict.fromkeys(_slots_of([*plan.results.values(), segment.fault_flags]), len(segment.steps)))
-    requests = [
-        Request(pools.get(slot, slot.format), segment.slots[slot], written, last.get(slot, written))
-        for slot, written in first.items()
-    ]
-    assigned, sizes = assign_slots(requests)
-    return {own: (shared, sizes[shared]) for own, shared in zip(first, assigned)}
-
-
-def _slots_of(tensors: Iterable[Stored | None]) -> list[Slot]:
-    return [slot for stored in tensors if stored is not None for slot in slots_among(stored.slots)]

@@ -12,19 +12,25 @@ import pytest
 
 import texelrt
 from texelrt.web.bundle import array_type
-from texelrt.web.export import player_files
+from texelrt.web.linking import player_scripts
 from texelrt.web.server import Server
 
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
+FLAGS += ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 
 
 class Browser:
-    """`page` has the player's `load` and the functions of helpers.js as globals."""
+    """`page` has the player's `load` and the functions of helpers.js as globals.
 
-    def __init__(self, chromium, folder, url):
-        self.chromium, self.folder, self.url = chromium, folder, url
+    What it exports has plans for `backend`, and the page's `load` takes that backend unless it is told otherwise.
+    """
+
+    def __init__(self, chromium, folder, url, backend):
+        self.chromium, self.folder, self.url, self.backend = chromium, folder, url, backend
         self._names = (f"bundle{number}" for number in itertools.count())
-        (folder / "texelrt.js").write_bytes(player_files()["texelrt.js"])
+        for name, script in player_scripts(webgpu=backend == "webgpu").items():
+            (folder / name).write_bytes(script)
+        (folder / "backend.js").write_text(f'export const backend = "{backend}";')
         (folder / "blank.html").write_text('<!DOCTYPE html><link rel="icon" href="data:,">')
         for script in ("helpers.js", "worker.js"):
             shutil.copy(Path(__file__).with_name(script), folder)
@@ -35,7 +41,7 @@ class Browser:
     def export(self, model, **options):
         """The address of the bundle's model.json, which is also its path within `folder`."""
         name = next(self._names)
-        texelrt.export(model, self.folder / name, **options)
+        texelrt.export(model, self.folder / name, **{"webgpu": self.backend == "webgpu"} | options)
         return f"{name}/model.json"
 
     def script(self, body, **arguments):
@@ -64,7 +70,7 @@ def decode(tensors):
 
 
 @contextmanager
-def open_browser(folder):
+def open_browser(folder, backend="webgl2"):
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
     if executable is None:
         pytest.skip("chromium is not installed")
@@ -74,7 +80,7 @@ def open_browser(folder):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         chromium = playwright.chromium.launch(executable_path=executable, args=FLAGS)
         try:
-            yield Browser(chromium, folder, server.url)
+            yield Browser(chromium, folder, server.url, backend)
         finally:
             chromium.close()
             server.shutdown()

@@ -1,7 +1,10 @@
 // What the tests call in the page and in the Worker. Tensors cross to Python as base64.
-import { load } from "./texelrt.js";
+import { backend } from "./backend.js";
+import { load as loadOnAny } from "./texelrt.js";
 
-export { load };
+export { backend };
+
+export const load = (url, options) => loadOnAny(url, { backend, ...options });
 
 const ARRAYS = {
   float32: Float32Array, float64: Float64Array, bool: Uint8Array,
@@ -26,14 +29,19 @@ export const encode = (tensors) => mapValues(tensors, ({ type, dims, data }) => 
 
 export const newContext = (width = 1, height = 1) => new OffscreenCanvas(width, height).getContext("webgl2");
 
-let sharedContext; // a new one costs more than a small model does
+export const newDevice = async () => (await navigator.gpu.requestAdapter()).requestDevice();
+
+/** The option of `load` that shares a new context or device. */
+export const newShared = async () => (backend === "webgpu" ? { device: await newDevice() } : { gl: newContext() });
+
+let shared; // a new one costs more than a small model does
 
 /** The outputs for each set of feeds. The runs overlap, and none may leave a WebGL error. */
 export async function runAll(url, feeds) {
-  const model = await load(url, { gl: (sharedContext ??= newContext()) });
+  const model = await load(url, (shared ??= await newShared()));
   try {
     const results = await Promise.all(feeds.map((each) => model.run(decode(each))));
-    const error = model.gl.getError();
+    const error = model.gl?.getError();
     if (error) throw new Error(`WebGL error 0x${error.toString(16)}`);
     return results.map(encode);
   } finally {

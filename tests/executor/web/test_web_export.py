@@ -31,11 +31,15 @@ def exported(model, folder, **options):
 
 
 def dims(bundle):
-    return [{port["name"]: port["dims"] for port in plan["inputs"]} for plan in bundle["plans"]]
+    return [{port["name"]: port["dims"] for port in each["inputs"]} for each in bundle["signatures"]]
 
 
-def test_the_player_is_at_most_16_kb_gzipped():
-    assert len(gzip.compress(player_files()["texelrt.js"], 6)) <= 16_000
+def webgl2(bundle):
+    return bundle["backends"]["webgl2"]
+
+
+def test_the_player_is_at_most_20_kb_gzipped():
+    assert len(gzip.compress(player_files()["texelrt.js"], 6)) <= 20_000
 
 
 def test_sets_of_shapes_share_the_weights_and_exports_repeat_exactly(tmp_path):
@@ -43,22 +47,23 @@ def test_sets_of_shapes_share_the_weights_and_exports_repeat_exactly(tmp_path):
     two = exported(fashion.cnn_bytes(), tmp_path / "two", shapes=[{"image": (size, 1, 28, 28)} for size in (1, 8, 1)])
     assert {path.name for path in (tmp_path / "two").iterdir()} == FILES
     assert dims(two) == [{"image": [1, 1, 28, 28]}, {"image": [8, 1, 28, 28]}]
-    assert two["weights"]["bytes"] == one["weights"]["bytes"] == (tmp_path / "two" / "weights.bin").stat().st_size
+    assert webgl2(two)["weights"] == webgl2(one)["weights"]
+    assert webgl2(two)["weights"]["bytes"] == (tmp_path / "two" / "weights.bin").stat().st_size
     assert exported(fashion.cnn_bytes(), tmp_path / "two") == one
 
 
 def test_fp16_halves_the_weights(tmp_path):
-    full, half = (exported(fashion.mlp_bytes(), tmp_path, precision=each)["weights"] for each in ("fp32", "fp16"))
+    full, half = (webgl2(exported(fashion.mlp_bytes(), tmp_path, precision=x))["weights"] for x in ("fp32", "fp16"))
     assert half["bytes"] < 0.51 * full["bytes"] and half["url"] != full["url"]
 
 
 @pytest.mark.parametrize("limits", [{}, {"texture_size": 256, "samplers": 8, "draw_buffers": 2}, {"draw_buffers": 8}])
 def test_the_plan_keeps_to_its_limits_and_to_webgl2s_rules(tmp_path, limits):
     bundle = exported(fashion.cnn_bytes(), tmp_path, shapes=[{"image": (n, 1, 28, 28)} for n in (1, 16)], **limits)
-    needs, textures = bundle["needs"], bundle["textures"]
+    needs, textures = webgl2(bundle)["needs"], webgl2(bundle)["blocks"]
     assert max(max(texture["size"]) for texture in textures) == needs["textureSize"] <= limits.get("texture_size", 2048)
     assert needs["samplers"] <= limits.get("samplers", 16) and needs["drawBuffers"] <= limits.get("draw_buffers", 4)
-    for step in (step for plan in bundle["plans"] for step in plan["steps"]):
+    for step in (step for (segment,) in webgl2(bundle)["plans"] for step in segment["steps"]):
         assert len(step["reads"]) <= needs["samplers"] and set(step["reads"]).isdisjoint(step["writes"])
         (size,) = {tuple(textures[index]["size"]) for index in step["writes"]}
         assert np.less_equal(step["size"], size).all()
@@ -109,7 +114,7 @@ def test_a_node_that_cannot_be_exported_is_named_and_can_be_cut_off(tmp_path, no
     model = graph_model([make_node("Sigmoid", ["logits"], ["scores"]), node], feeds, ["y"], {"most": np.array([3])})
     with pytest.raises(texelrt.UnsupportedError, match=f"{node.op_type} node 'last'"):
         texelrt.export(model, tmp_path)
-    (plan,) = exported(model, tmp_path, outputs=["scores"])["plans"]
+    (plan,) = exported(model, tmp_path, outputs=["scores"])["signatures"]
     assert [port["name"] for port in plan["inputs"] + plan["outputs"]] == ["logits", "scores"]
 
 

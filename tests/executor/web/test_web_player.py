@@ -63,7 +63,7 @@ def test_a_long_pass_is_drawn_in_flushed_parts(browser, monkeypatch):
     exporting = sys.modules[texelrt.export.__module__]
     monkeypatch.setattr(exporting, "Target", partial(Target, longest_work=300_000))
     url = browser.export(model)
-    steps = json.loads((browser.folder / url).read_text())["plans"][0]["steps"]
+    steps = json.loads((browser.folder / url).read_text())["backends"]["webgl2"]["plans"][0][0]["steps"]
     outputs, calls = browser.script(
         """
         const calls = [], context = WebGL2RenderingContext.prototype, { viewport, flush } = context;
@@ -159,7 +159,7 @@ def test_wrong_feeds_are_clear_errors(browser, small):
         'the input "in0" takes Float32Array data (float32), not Int32Array',
         'the input "in0" is [1,8,9,9], not a picture of 1, 3 or 4 channels',
         'the model has no output "other"',
-        """the output "out0" can go into "texture", a texture, a 2D canvas or the model's canvas""",
+        """the output "out0" can go into "gpu", "texture", a texture, a 2D canvas or the model's canvas""",
         "the model has been disposed of",
         "the model has been disposed of",
     ]
@@ -169,8 +169,15 @@ def changed(**fields):
     return lambda data: json.dumps(json.loads(data) | fields).encode()
 
 
+def changed_plans(**fields):
+    def damage(data):
+        return changed(backends={"webgl2": json.loads(data)["backends"]["webgl2"] | fields})(data)
+
+    return damage
+
+
 def needing(**limits):
-    return changed(needs={"textureSize": 64, "samplers": 8, "drawBuffers": 4} | limits)
+    return changed_plans(needs={"textureSize": 64, "samplers": 8, "drawBuffers": 4} | limits)
 
 
 @pytest.mark.parametrize(
@@ -181,8 +188,8 @@ def needing(**limits):
         ("weights.bin", None, "bundle", "(HTTP 404)"),
         ("model.json", None, "bundle", "model.json (HTTP 404)"),
         ("model.json", lambda data: data[:100], "bundle", "is damaged, or is not a texelrt model.json"),
-        ("model.json", changed(format=2), "bundle", "format 2, newer than 1"),
-        ("model.json", changed(shaders=["nonsense"]), "device", "a shader did not compile"),
+        ("model.json", changed(format=3), "bundle", "format 3, newer than 2"),
+        ("model.json", changed_plans(shaders=["nonsense"], eager=[0]), "device", "a shader did not compile"),
         ("model.json", needing(textureSize=2**20), "device", "needs 1048576 texels on a texture's side"),
         ("model.json", needing(samplers=999), "device", "export it with --samplers"),
         ("model.json", needing(drawBuffers=99), "device", "export it with --draw-buffers"),
