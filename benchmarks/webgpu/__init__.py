@@ -1,0 +1,1 @@
+"""Exported WGSL plans, replayed through wgpu, against onnxruntime's WebGPU provider."""
