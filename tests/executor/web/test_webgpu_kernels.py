@@ -3,7 +3,6 @@
 One variant of each kernel runs by default, and with `-m large` every one that an export may choose.
 """
 
-import importlib
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from planning_tools import model_of
 from recurrent_models import build, operands
 
 from texelrt.compiler.compiler import Compiler
+from texelrt.compiler.planner import Planner
 from texelrt.glsl.kernels.compute import recurrent_regimes, selection
 from texelrt.glsl.kernels.compute.winograd import Strips
 from texelrt.glsl.kernels.product import ConvProduct, MatrixProduct
@@ -53,21 +53,21 @@ def play(browser, monkeypatch):
     """The outputs in the browser, and the plan's steps. `variant` is taken wherever it is offered."""
 
     def play(model, feeds, variant=None, precision="fp32", **limits):
-        steps = []
+        steps, initialise, plan_steps = [], Compiler.__init__, Planner._steps
 
-        class Steered(Compiler):
-            def __init__(self, model, target, *arguments, **options):
-                if target.backend == "compute":
-                    target = replace(target, **limits)
-                    options["chooser"] = lambda _, offered, default: variant if variant in offered() else default
-                super().__init__(model, target, *arguments, **options)
+        def steered(compiler, model, target, *arguments, **options):
+            if target.backend == "compute":
+                target = replace(target, **limits)
+                options["chooser"] = lambda _, offered, default: variant if variant in offered() else default
+            initialise(compiler, model, target, *arguments, **options)
 
-            def compile(self, *arguments, **options):
-                compiled = super().compile(*arguments, **options)
-                steps.extend(compiled.segment.steps if self.target.backend == "compute" else ())
-                return compiled
+        def noted(planner, *arguments):
+            planned = plan_steps(planner, *arguments)
+            steps.extend(planned if planner.target.backend == "compute" else ())
+            return planned
 
-        monkeypatch.setattr(importlib.import_module("texelrt.web.export"), "Compiler", Steered)
+        monkeypatch.setattr(Compiler, "__init__", steered)
+        monkeypatch.setattr(Planner, "_steps", noted)
         url = browser.export(model, shapes={name: array.shape for name, array in feeds.items()}, precision=precision)
         return list(browser.run(url, feeds)[0].values()), steps
 
@@ -130,6 +130,7 @@ def test_gemv(play, rows, columns):
     check(play, "gemv", *model_of(body, {"x": (rows, depth)}, gain=(depth,), w=normal(depth, columns) / depth))
 
 
+@pytest.mark.large
 def test_gemv_on_weights_of_four_bits(play):
     codes = np.random.default_rng(0).integers(256, size=(72, 8, 16), dtype=np.uint8)
     inputs, settings = [normal(1, 256), codes, normal(72 * 8) / 64], {"K": 256, "N": 72, "bits": 4, "block_size": 32}
