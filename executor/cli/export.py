@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,10 @@ from texelrt.cli.arguments import Commands, add_command, numbers, positive_integ
 from texelrt.cli.console import print_table, printable
 from texelrt.glsl.errors import InputError
 
-NamedShape = tuple[str, tuple[int, ...]]
+Sizes = tuple[int | range | str, ...]
+NamedShape = tuple[str, Sizes]
+
+_SIZE = re.compile(r"(?P<least>\d+)(\.\.(?P<most>\d+)(:(?P<step>[1-9]\d*))?)?|(?P<sum>\w+( *\+ *\w+)*)")
 
 
 def register(commands: Commands) -> None:
@@ -25,7 +29,8 @@ def register(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="NAME=1,3,224,224",
-        help="an input's shape; name the input again for each further set of shapes",
+        help="an input's shape, in which a size may be a range like 64..640 or 32..640:32, or a sum of named sizes "
+        "like past+1; name the input again for each further set of shapes",
     )
     parser.add_argument("--outputs", nargs="+", metavar="NAME", help="any values of the graph; default: its outputs")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32", help="default: fp32")
@@ -89,10 +94,18 @@ def export_model(arguments: argparse.Namespace) -> None:
 
 def _named_shape(text: str) -> NamedShape:
     name, _, listed = text.rpartition("=")
-    sizes = [size.strip() for size in listed.split(",")] if listed else []
-    if not name or not all(size.isdecimal() for size in sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a shape like image=1,3,224,224")
-    return name, tuple(map(int, sizes))
+    sizes = [_SIZE.fullmatch(size.strip()) for size in listed.split(",")] if listed else []
+    shape: list[int | range | str] = []
+    for found in filter(None, sizes):
+        if found["most"]:
+            shape.append(range(int(found["least"]), int(found["most"]) + 1, int(found["step"] or 1)))
+        else:
+            shape.append(found["sum"] or int(found["least"]))
+    if not name or len(shape) < len(sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a shape like x=1,3,224,224 or x=1,3,48,64..640")
+    if range(0) in shape:
+        raise argparse.ArgumentTypeError(f"{text!r} has a range that runs backwards; write one like 64..640")
+    return name, tuple(shape)
 
 
 def _named_kind(text: str) -> tuple[str, str]:
@@ -102,9 +115,9 @@ def _named_kind(text: str) -> tuple[str, str]:
     return name, kind
 
 
-def _shape_sets(given: Sequence[NamedShape]) -> list[dict[str, tuple[int, ...]]]:
+def _shape_sets(given: Sequence[NamedShape]) -> list[dict[str, Sizes]]:
     """An input's n-th shape goes in the n-th set, and its only shape in all of them."""
-    shapes: dict[str, list[tuple[int, ...]]] = {}
+    shapes: dict[str, list[Sizes]] = {}
     for name, shape in given:
         shapes.setdefault(name, []).append(shape)
     count = max(map(len, shapes.values()), default=1)

@@ -31,6 +31,9 @@ class Compiled(NamedTuple):
 class Compiler:
     """Its plans share their weights and programs."""
 
+    recorder_type = Recorder
+    learns = True  # which sizes change, from the runs that it traces
+
     def __init__(
         self, model: Model, target: Target, limits: Limits, *, reuse_memory: bool = True, chooser: Chooser | None = None
     ) -> None:
@@ -73,14 +76,14 @@ class Compiler:
 
     def _recorder(self, runner: Runner | None) -> Recorder:
         sizes = FreeSizes(current_origin)
-        return Recorder(
+        return self.recorder_type(
             target=self.target,
             tensor_elements=self.limits.tensor_elements,
             host_bytes=self.limits.host_bytes,
             loop_trips=self.limits.loop_trips,
             sizes=sizes,
             planner=self.planner,
-            openings=Openings(sizes, self.variation, learns=runner is not None),
+            openings=Openings(sizes, self.variation, learns=self.learns and runner is not None),
             caches=Caches(self.target, rounded),
             runner=runner,
             chooser=self.chooser,

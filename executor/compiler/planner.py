@@ -55,6 +55,7 @@ class Planner:
 
     target: Target
     reuse_memory: bool = True
+    keeps_to_class: bool = True  # whether sizes far from those that the kernels were chosen for take another plan
     narrows_doubles: bool = False  # whether any pass so far computes a double tensor
     _programs: WeakValueDictionary[str, Program] = field(default_factory=WeakValueDictionary)
     _kernels: WeakValueDictionary[Hashable, Kernel] = field(default_factory=WeakValueDictionary)
@@ -93,7 +94,8 @@ class Planner:
         lasting = [*written.values(), *kept]
         stored, slots = self._assign_memory(passes, lasting, leaving - set(kept), layouts, resident, taken)
         texels = sum(layouts[each.writes].texels for each in passes)
-        _keep_to_class(texels)
+        if self.keeps_to_class:
+            _keep_to_class(texels)
         segment = Segment(slots=slots, carried=tuple(stored[tensor] for tensor in kept), texels_written=texels)
         segment.uploads = {
             tensor.name: place for tensor, place in stored.items() if tensor.name is not None and tensor not in resident

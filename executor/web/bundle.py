@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,9 @@ from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.target import Target
 from texelrt.web.blocks import Blocks
-from texelrt.web.formula_table import FormulaTable, Size
+from texelrt.web.formula_table import FormulaTable, Number
 from texelrt.web.planning import BrowserPlan
+from texelrt.web.shapes import Size
 from texelrt.web.slots import share_slots, stored_format
 
 FORMAT = 2
@@ -55,7 +56,7 @@ class Plans:
         self._most = {"textureSize": 1, "samplers": 1, "drawBuffers": 1}
 
     def add(self, plan: BrowserPlan) -> None:
-        self._table.lookups = plan.lookups
+        self._table.lookups = plan.coverage.lookups
         self._plans.append(self._branches(plan, None, plan.segments, {}, 0, 0))
 
     def describe(self, weights_file: str) -> Json:
@@ -81,10 +82,12 @@ class Plans:
         """`known` counts the run's sizes before the answer that chooses among them."""
         entries = []
         for key, numbers, segment in branches.entries():
+            if not plan.is_reached(segment):
+                continue
             exact = [{"size": self._table.symbol(known + at), "min": x, "max": x} for at, x in enumerate(numbers or ())]
             entry = _key(asked, key) | _present(guards=[*exact, *map(self._guard, segment.guards)])
-            if segment in plan.failures:
-                entries.append(entry | {"error": plan.failures[segment]})
+            if segment in plan.coverage.failures:
+                entries.append(entry | {"error": str(plan.coverage.failures[segment])})
             else:
                 entries.append(entry | self._segment(plan, segment, outer, known + len(segment.pattern), depth))
         return entries
@@ -190,9 +193,9 @@ class Plans:
                 text = f"a value does not fit {'the 32 bits that it has on the GPU' if is_wide else dtype.name}"
                 yield {"name": name, "min": lo, "max": hi, "message": [text], "ofType": True}
 
-    def _message(self, origin: str, message: Message) -> list[str | Size]:
+    def _message(self, origin: str, message: Message) -> list[str | Number]:
         first, *others = str(message._replace(sizes=())).split("{}", len(message.sizes))
-        parts: list[str | Size] = [f"{origin}: {first}"]
+        parts: list[str | Number] = [f"{origin}: {first}"]
         for size, text in zip(message.sizes, others, strict=True):
             parts += [self._table.size(size), text]
         return parts
@@ -208,7 +211,15 @@ def describe_signature(plan: BrowserPlan) -> Json:
             for name, each in tensors.items()
         ]
 
-    return {"inputs": ports(plan.inputs), "outputs": ports(plan.outputs)}
+    def ranges(sizes: Sequence[Size]) -> list[Json | None]:
+        return [_range(size) if size.axes else None for size in sizes if any(each.axes for each in sizes)]
+
+    inputs = [port | _present(ranges=ranges(plan.inputs[port["name"]].sizes)) for port in ports(plan.feeds)]
+    return {"inputs": inputs, "outputs": ports(plan.outputs)}
+
+
+def _range(size: Size) -> Json:
+    return {"min": size.sizes[0], "max": size.sizes[-1], "step": size.sizes.step, "name": size.name}
 
 
 def file_entry(name: str, content: bytes | bytearray) -> Json:

@@ -6,11 +6,11 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module, resources
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from texelrt.compiler.compiler import Compiler
+from texelrt.compiler.ahead import AheadCompiler
 from texelrt.compiler.plan import Program
 from texelrt.glsl.errors import InputError, LimitError
 from texelrt.glsl.ir.tracing import Trace
@@ -62,7 +62,8 @@ def export(
 ) -> Path:
     """Write a bundle for browsers to `directory`, and return the path of its model.json. It needs no GPU.
 
-    `shapes` maps input names to shapes, or is a list of such maps. `outputs` may name any values of the graph.
+    `shapes` maps input names to shapes, or is a list of such maps. A size may be a `range`, an inclusive pair
+    `(least, most)`, or a sum of the model's named sizes such as "past + 1". `outputs` may name any values of the graph.
     `webgpu` adds plans for WebGPU to those for WebGL2, and needs the extra of that name.
     `picture` says how pixels become an input: mean, std, scale, bgr, crop and background. `labels` names the classes.
     `show` tells the page what an input or output is: picture, values, logits, probabilities, scores or indices.
@@ -96,7 +97,7 @@ def export(
     for backend, (target, spell) in backends.items():
         plans, planned = _plan(loaded, target, spell, distinct, names, limits)
         if not entries:
-            ports = [signature(each.inputs, each.outputs) for each in planned]
+            ports = [signature(each.feeds, each.outputs) for each in planned]
             presentation = present(loaded, ports, picture, labels, show)
             described = [describe_signature(each) for each in planned]
         weights_file = _WEIGHTS_FILES[backend]
@@ -125,7 +126,7 @@ def _plan(
     names: Sequence[str],
     limits: Limits,
 ) -> tuple[Plans, list[BrowserPlan]]:
-    plans, compiler = Plans(target, spell, limits.loop_trips), Compiler(model, target, limits, reuse_memory=False)
+    plans, compiler = Plans(target, spell, limits.loop_trips), AheadCompiler(model, target, limits)
     planned = []
     for inputs in signatures:
         with Trace(host_bytes=limits.host_bytes).active():  # for folding the weights
@@ -137,8 +138,9 @@ def _plan(
 
 
 def _webgpu(precision: str) -> tuple[Target, Spell]:
-    wgsl = import_module("texelrt.web.wgsl")
-    return wgsl.webgpu_target(precision), wgsl.translate
+    from texelrt.web.wgsl import translate, webgpu_target
+
+    return webgpu_target(precision), translate
 
 
 def _json(content: Json) -> bytes:

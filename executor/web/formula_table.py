@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 from texelrt.glsl.ir.polynomials import Atom
 from texelrt.glsl.ir.sizes import Dim
+from texelrt.web.points import Lookups
 
-Size = int | list[int]
+Number = int | list[int]
 """A literal, or a list of one index into the table."""
-
-Lookups = Mapping[Atom, Mapping[tuple[int, ...], int]]
-"""Float arithmetic on sizes has no formula, so each such atom comes with its value for all the operands it can have."""
 
 
 class FormulaTable:
@@ -24,9 +21,9 @@ class FormulaTable:
         self.formulas: list[list[Any]] = []
         self.lookups: Lookups = {}
         self._indices: dict[str, int] = {}
-        self._known: dict[Dim | Atom, Size] = {}
+        self._known: dict[Dim | Atom, Number] = {}
 
-    def size(self, size: int) -> Size:
+    def size(self, size: int) -> Number:
         if type(size) is not Dim:
             return int(size)
         if size not in self._known:
@@ -34,16 +31,16 @@ class FormulaTable:
             self._known[size] = self._folded("sum", terms)
         return self._known[size]
 
-    def symbol(self, position: int) -> Size:
+    def symbol(self, position: int) -> Number:
         """The run's size of that number."""
         return self._listed("size", position)
 
-    def _atom(self, atom: Atom) -> Size:
+    def _atom(self, atom: Atom) -> Number:
         if atom not in self._known:
             self._known[atom] = self._new_atom(atom)
         return self._known[atom]
 
-    def _new_atom(self, atom: Atom) -> Size:
+    def _new_atom(self, atom: Atom) -> Number:
         if atom.op == "symbol":
             return self.symbol(atom.args[0])
         operands = [self.size(each) for each in atom.args[atom.op == "real" :]]
@@ -54,14 +51,14 @@ class FormulaTable:
         table = {",".join(map(str, given)): value for given, value in self.lookups.get(atom, {}).items()}
         return self._listed("table", table, *operands)
 
-    def _folded(self, operation: str, operands: list[Size]) -> Size:
+    def _folded(self, operation: str, operands: list[Number]) -> Number:
         combine = sum if operation == "sum" else prod
         literal: int = combine([each for each in operands if isinstance(each, int)])
         rest = [each for each in operands if not isinstance(each, int)]
-        kept: list[Size] = [*rest, literal] if literal != combine([]) or not rest else [*rest]
+        kept: list[Number] = [*rest, literal] if literal != combine([]) or not rest else [*rest]
         return kept[0] if len(kept) == 1 else self._listed(operation, *kept)
 
-    def _listed(self, *formula: Any) -> Size:
+    def _listed(self, *formula: Any) -> Number:
         index = self._indices.setdefault(json.dumps(formula), len(self.formulas))
         if index == len(self.formulas):
             self.formulas.append(list(formula))

@@ -132,7 +132,7 @@ export class Run {
   *#ask({ read, results }) {
     const found = yield* this.scalar(results[0]);
     const refuse = () => new TexelError("input", `${read?.node}: the model was not exported for the value ${found}`);
-    return read?.isCount ? { numbers: [found], refuse } : { key: `${found}`, numbers: [], refuse };
+    return read?.isCount ? { numbers: [Math.max(found, 0)], refuse } : { key: `${found}`, numbers: [], refuse };
   }
 
   /** @param {Segment[]} segments @param {Answer} answer */

@@ -15,6 +15,7 @@ from texelrt.web.bundle import array_type
 from texelrt.web.linking import player_scripts
 from texelrt.web.server import Server
 
+BACKENDS = ("webgl2",)
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
 FLAGS += ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 
@@ -52,6 +53,22 @@ class Browser:
         """For each of `feeds`, the outputs by name."""
         runs = self.script("return runAll(url, feeds)", url=url, feeds=[encode(each) for each in feeds])
         return [decode(outputs) for outputs in runs]
+
+    def run_carrying(self, url, first, steps, carried):
+        """As `runCarrying` in helpers.js."""
+        arguments = {"url": url, "first": encode(first), "steps": list(map(encode, steps)), "carried": carried}
+        return list(map(decode, self.script("return runCarrying(url, first, steps, carried)", **arguments)))
+
+    def failures(self, url, *feeds):
+        """For each of `feeds`, how its run ends."""
+        return self.script(
+            """const model = await load(url);
+            const seen = await Promise.all(feeds.map((each) => failure(model.run(decode(each)))));
+            model.dispose();
+            return seen;""",
+            url=url,
+            feeds=list(map(encode, feeds)),
+        )
 
 
 def encode(arrays):

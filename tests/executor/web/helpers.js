@@ -49,6 +49,26 @@ export async function runAll(url, feeds) {
   }
 }
 
+/**
+ * Runs `steps` in turn. `carried` maps outputs to the inputs that they become, and those never leave the GPU until the
+ * end. Gives each step's other outputs, and then the last of the carried ones.
+ */
+export async function runCarrying(url, first, steps, carried) {
+  const model = await load(url, (shared ??= await newShared()));
+  const [into, results] = [mapValues(carried, () => "gpu"), []];
+  let state = decode(first);
+  for (const step of steps) {
+    const running = model.run({ ...decode(step), ...state }, { into });
+    Object.values(state).forEach((tensor) => tensor.dispose?.());
+    const outputs = Object.entries(await running);
+    state = Object.fromEntries(outputs.flatMap(([name, tensor]) => (name in carried ? [[carried[name], tensor]] : [])));
+    results.push(Object.fromEntries(outputs.filter(([name]) => !(name in carried))));
+  }
+  const last = await Promise.all(Object.entries(state).map(async ([name, tensor]) => [name, await tensor.read()]));
+  model.dispose();
+  return [...results, Object.fromEntries(last)].map(encode);
+}
+
 /** How a promise was rejected. */
 export const failure = (promise) => promise.then(() => "no error", (error) => `${error.kind}: ${error.message}`);
 

@@ -16,8 +16,8 @@ from texelrt.ops.registry import find
 from texelrt.web.bundle import array_type
 
 FAIL_EVERYWHERE = {f"test_{name}" for _, _, names in EXPECTED_FAILURES for name in names.split()}
-# They need the host whenever their inputs are feeds: for a size, a branch or a trip count.
-REFUSED = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
+# They need the host whenever their inputs are feeds, for a size.
+REFUSED = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 REFUSED |= {"BlackmanWindow", "HammingWindow", "HannWindow"}
 
 

@@ -1,0 +1,64 @@
+"""Planning ahead of time, for a player that cannot trace and has no NumPy. It can read only a condition or a count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from texelrt.compiler import host_values
+from texelrt.compiler.compiler import Compiler
+from texelrt.compiler.plan import HostCall, Loop, Read, Segment
+from texelrt.compiler.recorder import NeedsRunError, Recorder, Runner
+from texelrt.glsl.ir.sizes import is_literal
+from texelrt.glsl.ir.tensor import Tensor
+from texelrt.glsl.target import Target
+from texelrt.limits import Limits
+from texelrt.loading.graph import Model
+
+
+@dataclass(eq=False, kw_only=True)
+class _AheadRecorder(Recorder):
+    _reads_count: bool = False
+
+    def read_sizes(self, tensor: Tensor, *, free: bool = False) -> tuple[int, ...]:
+        self._reads_count = free
+        return super().read_sizes(tensor, free=free)
+
+    def join(self, parts: Sequence[Tensor], axis: int, plain: Callable[[], Tensor]) -> Tensor:
+        return plain()
+
+    def _cut(self, asked: Sequence[Tensor], question: Read | HostCall | Loop) -> Segment:
+        if isinstance(question, HostCall):
+            raise NeedsRunError("it needs the host at run time")
+        is_playable = isinstance(question, Loop) or (
+            is_literal(asked[0].size, 1) and (self._reads_count if question.as_sizes else asked[0].dtype == np.bool_)
+        )
+        if self.runner is None or not is_playable:
+            raise NeedsRunError("it needs a run-time value on the host")
+        self._cuts += 1
+        changes = self._changes(with_feeds=isinstance(question, Loop))
+        return self._segment(asked, changes, question, host_values.has_no_texels, [])
+
+
+class AheadCompiler(Compiler):
+    """Its runner makes the answers up, so a size is free only where that is assumed. Each value has its own slots."""
+
+    recorder_type = _AheadRecorder
+    learns = False
+    _latest: Recorder
+
+    def __init__(self, model: Model, target: Target, limits: Limits) -> None:
+        super().__init__(model, target, limits, reuse_memory=False)
+        self.planner.keeps_to_class = False  # each further plan would have to be downloaded
+
+    def dead_end(self) -> Segment:
+        """After a trace has failed: an empty segment, which joins the plan where that happened and has its guards."""
+        segment = Segment()
+        self._latest.openings.close(segment)
+        return segment
+
+    def _recorder(self, runner: Runner | None) -> Recorder:
+        self._latest = super()._recorder(runner)
+        return self._latest
