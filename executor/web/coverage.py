@@ -146,16 +146,17 @@ class _Trips:
         """While a state changes its shape it is followed trip by trip. Once it does not, the rest are taken at once."""
         first = Values(points, self.coverage.lookups).rows(_sizes(entry.results))
         entering = {_types(entry.results): np.vstack([points, np.zeros(points.shape[1]), first])}
-        thinning = max(1, points.shape[1] * HORIZON // (4 * _BUDGET))
+        width = points.shape[1]
+        thinning = max(1, width * HORIZON // (4 * _BUDGET))
         for trip in range(HORIZON):
             following: dict[Hashable, list[Points]] = defaultdict(list)
             for types, before in entering.items():
                 for its_types, after, is_steady, may_stop in self._advance(types, before, trip % thinning == 0):
                     following[its_types] += [after[:, ~is_steady]] * (not is_steady.all())
                     if is_steady.any():
-                        rest = self._remaining(after[:, is_steady], may_stop, _BUDGET // (1 + trip) ** 2)
-                        self._advance(types, rest, True)
-            entering = {types: _distinct(listed) for types, listed in following.items() if listed}
+                        steady = _distinct(after[:, is_steady], width)
+                        self._advance(types, self._remaining(steady, may_stop, _BUDGET // (1 + trip) ** 2), True)
+            entering = {types: _distinct(np.hstack(found), width) for types, found in following.items() if found}
             if not entering:
                 break
         else:
@@ -202,7 +203,7 @@ class _Trips:
         self.coverage.last_failure = error_at(
             self.loop.node, LimitError, f"it would loop more than {self.coverage.loop_trips} times (loop_trips)"
         )
-        return spread[:, (trips < end).reshape(-1)]
+        return spread[:, np.vstack([trips[:-1] < end - 1, trips[-1] < end]).reshape(-1)]
 
 
 def _samples(end: int, room: int) -> list[int]:
@@ -212,8 +213,9 @@ def _samples(end: int, room: int) -> list[int]:
     return sorted({*range(min(end, room // 2)), *spaced})
 
 
-def _distinct(listed: Sequence[Points]) -> Points:
-    return listed[0] if len(listed) == 1 else np.unique(np.hstack(listed), axis=1)
+def _distinct(points: Points, expected: int) -> Points:
+    """The ways through a body part and meet again, and would multiply from trip to trip."""
+    return points if points.shape[1] <= expected else np.unique(points, axis=1)
 
 
 def _shape(result: Any) -> Shape:

@@ -123,7 +123,7 @@ def _listed_sizes(info: ValueInfo, shape: Sequence[Any], named: dict[Dimension, 
         if isinstance(label, str) and label.isidentifier():
             shared = Size(0, (Axis(label, values),)) if size.axes else size
             # Exporters give one name to unrelated sizes, such as a picture's two sides.
-            is_taken = size.axes and (shared in sizes or (named.get(label, shared).axes not in ((), shared.axes)))
+            is_taken = (size.axes and shared in sizes) or named.get(label, shared).axes not in ((), shared.axes)
             if not is_taken:
                 size = named[label] = shared
         sizes.append(size)

@@ -15,7 +15,7 @@ from texelrt.web.bundle import array_type
 from texelrt.web.linking import player_scripts
 from texelrt.web.server import Server
 
-BACKENDS = ("webgl2",)
+BACKENDS = ("webgl2", "webgpu")
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
 FLAGS += ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import onnx
@@ -165,6 +166,10 @@ def test_wrong_feeds_are_clear_errors(browser, small):
     ]
 
 
+def flipped_bit(data):
+    return data[:99] + bytes([data[99] ^ 1]) + data[100:]
+
+
 def changed(**fields):
     return lambda data: json.dumps(json.loads(data) | fields).encode()
 
@@ -185,6 +190,7 @@ def needing(**limits):
     [
         ("weights.bin", lambda data: data[:100], "bundle", "is truncated: it has 100 of"),
         ("weights.bin", lambda data: data + b"\0", "bundle", "is longer than"),
+        ("weights.bin", flipped_bit, "bundle", "is damaged, or is from another export"),
         ("weights.bin", None, "bundle", "(HTTP 404)"),
         ("model.json", None, "bundle", "model.json (HTTP 404)"),
         ("model.json", lambda data: data[:100], "bundle", "is damaged, or is not a texelrt model.json"),
@@ -203,6 +209,31 @@ def test_a_bundle_that_cannot_load_says_why(browser, small, tmp_path, file, dama
         (copy / file).write_bytes(damage((copy / file).read_bytes()))
     found = browser.script("return failure(load(url))", url=f"{copy.name}/model.json")
     assert found.startswith(kind) and message in found
+
+
+def test_another_exports_weights_are_refused_on_plain_http_too(browser, small, tmp_path):
+    """The page's requests are answered from the folder, under a name that is not trusted as loopback is."""
+    other = browser.export(node_model("Conv", [normal(1, 8, 9, 9), normal(16, 8, 3, 3, seed=1)], constant=[1])[0])
+    mixed = shutil.copytree((browser.folder / small[0]).parent, browser.folder / tmp_path.name)
+    shutil.copy((browser.folder / other).with_name("weights.bin"), mixed)
+    with browser.chromium.new_page() as page:
+        page.route("**/*", lambda route: route.fulfill(path=browser.folder / urlsplit(route.request.url).path[1:]))
+        page.goto("http://plain.test/blank.html")
+        subtle, whole, refused = page.evaluate(
+            """async (urls) => {
+              const { load, failure } = await import("./helpers.js");
+              return [typeof crypto.subtle, ...await Promise.all(urls.map((url) => failure(load(url))))];
+            }""",
+            [small[0], f"{mixed.name}/model.json"],
+        )
+    assert (subtle, whole) == ("undefined", "no error")
+    assert refused.startswith("bundle: ") and "is from another export" in refused
+
+
+def test_damaged_weights_of_format_1_are_refused(browser):
+    weights = shutil.copytree(FORMAT_1, browser.folder / "damaged1") / "weights.bin"
+    weights.write_bytes(flipped_bit(weights.read_bytes()))
+    assert "is damaged" in browser.script("return failure(load('damaged1/model.json'))")
 
 
 def test_a_missing_extension_is_named(browser, small):
