@@ -166,9 +166,7 @@ class _Trips:
             ended = np.hstack(listed)
             yield Stage(types, self.known, len(ended), is_guess=self._is_guess), ended
 
-    def _advance(
-        self, types: Hashable, points: Points, may_exit: bool
-    ) -> list[tuple[Hashable, Points, Array, bool]]:
+    def _advance(self, types: Hashable, points: Points, may_exit: bool) -> list[tuple[Hashable, Points, Array, bool]]:
         """One trip. For each way on: the state's types, the points, which kept their shapes, and if it may stop."""
         known, stage, found = self.known, Stage(types, self.known, len(points), True, self._is_guess), []
         for last, ended in self.coverage.follow(self.loop.bodies, points, (*self.way, stage)):

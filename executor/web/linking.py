@@ -1,4 +1,4 @@
-"""Links the ES modules in player/ into the few scripts that a bundle has, without their comments and indentation.
+"""Links the ES modules in player/ into the few scripts that a bundle has, without their comments and spaces.
 
 The modules of a script share one scope, so their top-level names differ. They import by name, with no `as`, and a
 default import is a shader file's text. A dynamic import names a backend, whose modules become a function of the names
@@ -25,6 +25,7 @@ _DECLARATION = re.compile(r"^(?:export )?(?:const|let|class|(?:async )?function\
 _TOKEN = re.compile(r"""(?P<gap>(?:\s+|//[^\n]*|/\*.*?\*/)+)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w$]+|.""", re.DOTALL)
 _TEMPLATE_TEXT = re.compile(r"(?:\\.|\$(?!\{)|[^`$\\])*(?:`|\$\{)", re.DOTALL)
 _PATTERN_TEXT = re.compile(r"(?:\\.|\[(?:\\.|[^]\\])*]|[^/\\[])+/")
+_JOINING = re.compile(r"[\w$/][\w$]|[-+/*]{2}")  # two characters that would read otherwise with no space between
 _BEFORE_PATTERN = (*"(,=:[!&|?{;>", "return")  # after anything else, a slash divides
 
 
@@ -91,7 +92,8 @@ def bare_script(source: str) -> str:
     while token := _TOKEN.match(source, at):
         text, at = token[0], token.end()
         if token["gap"]:
-            parts.append("\n" if "\n" in text else " ")
+            is_needed = _JOINING.fullmatch(last[-1:] + source[at : at + 1])
+            parts.append("\n" if "\n" in text else " " if is_needed else "")
             continue
         rest = None
         if text == "{":

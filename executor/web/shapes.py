@@ -92,9 +92,7 @@ def input_types(graph: Graph, given: Shapes, limits: Limits) -> dict[str, InputT
     for name, info in declared.items():
         if name in given or name not in graph.initializers:
             dtype = _dtype(info)
-            sizes = (
-                [_resolved(name, x, named) for x in listed[name]] if name in given else _completed(info, named)
-            )
+            sizes = [_resolved(name, x, named) for x in listed[name]] if name in given else _completed(info, named)
             types[name] = InputType(tuple(sizes), dtype)
     axes = axes_of(types)
     least, most = (shapes_at(types, {axis: axis.sizes[end] for axis in axes}) for end in (0, -1))

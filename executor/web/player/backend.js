@@ -62,7 +62,6 @@ import { TexelError, show } from "./errors.js";
 
 /** @type {Record<Api.Backend, () => Promise<{open: Open} | undefined>>} undefined where export has left one out */
 const MODULES = {
-  // @ts-ignore
   webgpu: () => import("./webgpu.js"),
   webgl2: () => import("./webgl2.js"),
 };

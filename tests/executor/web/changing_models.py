@@ -83,7 +83,7 @@ def halving():
     """A loop that ends by a fed count or by a value, and scans what it carries."""
     return parsed("""halving (float[n] x, int64 most) => (float[] y, float[] history)
         <bool go = {1}, float half = {0.5}, float one = {1}> {
-        y, history = Loop (most, go, x) <body = trip (int64 i, bool c, float[] v) => (bool on, float[] w, float[] seen) {
+        y, history = Loop (most, go, x) <body = b (int64 i, bool c, float[] v) => (bool on, float[] w, float[] seen) {
             w = Mul (v, half)
             seen = Identity (v)
             top = ReduceMax <keepdims = 0> (w)

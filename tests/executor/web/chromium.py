@@ -18,6 +18,8 @@ from texelrt.web.server import Server
 BACKENDS = ("webgl2", "webgpu")
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
 FLAGS += ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
+# Unless Chromium itself draws with Vulkan, its GPU process dies when WebGPU meets a canvas or a video.
+CANVAS_FLAGS = ["--enable-features=Vulkan", "--use-vulkan=swiftshader"]
 
 
 class Browser:
@@ -95,7 +97,8 @@ def open_browser(folder, backend="webgl2"):
 
     with Server(folder, 0) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        chromium = playwright.chromium.launch(executable_path=executable, args=FLAGS)
+        flags = FLAGS + CANVAS_FLAGS * (backend == "webgpu")
+        chromium = playwright.chromium.launch(executable_path=executable, args=flags)
         try:
             yield Browser(chromium, folder, server.url, backend)
         finally:

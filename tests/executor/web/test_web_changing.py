@@ -22,7 +22,8 @@ def assert_runs(browser, url, model, *feeds):
 
 @pytest.fixture(scope="module")
 def lines(browser):
-    return browser.export(recogniser(), shapes={"x": (1, 3, 8, (4, 200))})
+    model = parsed("g (float[1, 3, 8, width] x) => (float[] y) { y = Relu (x) }")
+    return browser.export(model, shapes={"x": (1, 3, 8, (4, 200))})
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +31,10 @@ def generating(browser):
     return browser.export(decoder(), shapes=DECODER_SHAPES)
 
 
-def test_one_bundle_takes_ten_widths_through_a_recurrent_layer(browser, lines):
-    widths = [100, 4, 9, 200, 37, 8, 131, 64, 199, 100]
-    assert_runs(browser, lines, recogniser(), *[{"x": normal(1, 3, 8, width)} for width in widths])
+def test_one_bundle_takes_ten_widths_through_a_recurrent_layer(browser):
+    widths = [100, 4, 9, 200, 37, 8, 131, 64, 199, 33]
+    url = browser.export(recogniser(), shapes={"x": (1, 3, 8, (4, 200))})
+    assert_runs(browser, url, recogniser(), *[{"x": normal(1, 3, 8, width)} for width in widths])
 
 
 def test_a_size_outside_the_ranges_is_refused(browser, lines, generating):
@@ -45,18 +47,18 @@ def test_a_size_outside_the_ranges_is_refused(browser, lines, generating):
 
 
 def test_a_picture_keeps_its_proportions_within_the_range(browser, lines):
-    steps, signature = browser.script(
+    widths, signature = browser.script(
         """const model = await load(url);
         const sizes = [[64, 16], [40, 4], [900, 8], [2, 50]];
         const results = await Promise.all(sizes.map((size) => model.run({ x: new ImageData(...size) })));
         model.dispose();
-        return [results.map(({ y }) => y.dims[0]), model.signatures[0]];""",
+        return [results.map(({ y }) => y.dims[3]), model.signatures[0]];""",
         url=lines,
     )
-    assert steps == [32 // 4, 80 // 4, 200 // 4, 4 // 4]
+    assert widths == [32, 80, 200, 4]
     (port,) = signature["inputs"]
     assert port["ranges"] == [None, None, None, {"min": 4, "max": 200, "step": 1, "name": "width"}]
-    assert signature["outputs"][0]["dims"] == [port["dims"][3] // 4, 2, 1, 4]
+    assert signature["outputs"][0]["dims"] == port["dims"] == [1, 3, 8, 102]
 
 
 def test_sizes_that_come_from_float_arithmetic_or_choose_a_branch(browser):

@@ -17,7 +17,7 @@ from onnx.helper import make_node
 import texelrt
 from texelrt.cli.main import main
 from texelrt.models import fashion
-from texelrt.web.export import player_files
+from texelrt.web.linking import bare_script, player_scripts
 
 FILES = {"model.json", "weights.bin", "texelrt.js", "texelrt.d.ts", "index.html"}
 SEQUENCES = onnx.parser.parse_model("""
@@ -38,8 +38,26 @@ def webgl2(bundle):
     return bundle["backends"]["webgl2"]
 
 
-def test_the_player_is_at_most_20_kb_gzipped():
-    assert len(gzip.compress(player_files()["texelrt.js"], 6)) <= 20_000
+def test_a_page_fetches_at_most_20_kb_of_gzipped_code():
+    sizes = {name: len(gzip.compress(script, 6)) for name, script in player_scripts(webgpu=True).items()}
+    assert sizes.pop("texelrt.js") + max(sizes.values()) <= 20_000
+    assert len(gzip.compress(player_scripts(webgpu=False)["texelrt.js"], 6)) <= 20_000
+
+
+def test_linking_strips_comments_and_spaces_but_no_literal():
+    kept = ['"// a  b"', "'/* c */'", "`d  ${`e ${{f:1}.f} // g`}  h`", "/[/ ]  \\/ '/"]
+    source = f"/** one */\n  const all = [{', '.join(kept)}]; // two\n\n  return a / b - -c / 2;"
+    assert bare_script(source) == f"\nconst all=[{','.join(kept)}];\nreturn a/ b- -c/ 2;"
+
+
+def test_webgpu_adds_files_that_a_later_export_takes_away(tmp_path):
+    model = node_model("MatMul", [normal(1, 3), normal(3, 40)], constant=[1])[0]
+    onnx.save(model, tmp_path / "product.onnx")
+    assert main(["export", str(tmp_path / "product.onnx"), "-o", str(tmp_path / "out"), "--webgpu"]) == 0
+    added = {"webgl2.json", "webgpu.json", "weights-webgpu.bin", "texelrt-webgl2.js", "texelrt-webgpu.js"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == FILES | added
+    texelrt.export(model, tmp_path / "out")
+    assert {path.name for path in (tmp_path / "out").iterdir()} == FILES
 
 
 def test_sets_of_shapes_share_the_weights_and_exports_repeat_exactly(tmp_path):

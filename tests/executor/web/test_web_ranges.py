@@ -9,7 +9,7 @@ from changing_models import decoder, growing, parsed, recogniser
 
 import texelrt
 from texelrt.cli.main import main
-from texelrt.web import planning
+from texelrt.web import coverage, planning
 
 PAIR = parsed("g (float[n, n] a, float[n] b, float[m] c) => (float[] y, float[] z) { y = Relu (a) z = Add (b, c) }")
 HALVES = parsed("""g (float[n] x) => (float[] y) <int64[2] pairs = {-1, 2}> { y = Reshape (x, pairs) }""")
@@ -80,7 +80,7 @@ def test_a_node_that_pins_a_size_is_named(tmp_path, monkeypatch):
     }""")
     monkeypatch.setattr(planning, "MOST_PLANS", 6)
     assert len(exported(model, tmp_path, {"x": [(2, 7)]})["backends"]["webgl2"]["plans"][0]) == 6
-    with pytest.raises(texelrt.LimitError, match="more than the 6 plans .*SplitToSequence node 'parts' takes a new"):
+    with pytest.raises(texelrt.LimitError, match=r"more than the 6 plans .*SplitToSequence node 'parts' takes a new"):
         exported(model, tmp_path, {"x": [(2, 8)]})
 
 
@@ -94,13 +94,19 @@ def test_a_node_that_pins_a_size_is_named(tmp_path, monkeypatch):
         (recogniser(), {"x": (1, (3, 4), 8, 8)}, "axis 1 must be 3"),
         (PAIR, {"a": ((1, 3000), (1, 3000)), "c": [1]}, "9,000,000 combinations"),
         (PAIR, {"a": ((2, 9), 1), "c": [(2, 9)]}, "Add node 'z'.*The ranges include"),
-        (growing(), {"x": [(1030, 1031)]}, "Loop node 'y'.*changes its shape for more than 1,024 trips"),
     ],
 )
 def test_ranges_that_cannot_be_served_are_refused(tmp_path, model, shapes, message):
     with pytest.raises(texelrt.TexelError, match=message):
         texelrt.export(model, tmp_path / "out", shapes=shapes)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_state_that_changes_its_shape_past_the_horizon_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(coverage, "HORIZON", 30)
+    exported(growing(), tmp_path, {"x": [(28, 30)]})
+    with pytest.raises(texelrt.LimitError, match=r"Loop node 'y'.* for more than 30 trips.*include 'x' \[31\]"):
+        exported(growing(), tmp_path, {"x": [(28, 31)]})
 
 
 def test_a_model_that_fails_on_either_branch_is_refused(tmp_path):
