@@ -19,6 +19,7 @@ lint: typecheck
 	"$(BIN)/ruff" format --check .
 	.ci/node_modules/.bin/eslint --config .ci/eslint.config.js .ci benchmarks executor tests
 	.ci/node_modules/.bin/tsc --project .ci
+	.ci/node_modules/.bin/tsc --project .ci/tsconfig.usage.json
 
 typecheck:
 	@$(SETUP) lint

@@ -34,7 +34,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--outputs", nargs="+", metavar="NAME", help="any values of the graph; default: its outputs")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32", help="default: fp32")
-    parser.add_argument("--webgpu", action="store_true", help="add plans for WebGPU; needs texelrt[webgpu]")
+    parser.add_argument("--webgpu", action="store_true", help="add plans for WebGPU; needs the extra webgpu")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="the class names, one on each line")
     parser.add_argument(
         "--show",

@@ -50,7 +50,8 @@ import { TexelError, show } from "./errors.js";
  * @property {(writes: Block[]) => void} [checkTargets]  while loading, whether a step can write these
  * @property {(piece: Piece, values: Float32Array | Int32Array) => void} write  they may end within the last texel
  * @property {(pieces: Piece[], picture: Picture, job: Job) => Promise<void> | void} writePicture
- * @property {(buffer: any, texels: number, subject: string, job: Job) => Piece[]} [borrow]  a feed's `buffer`
+ * @property {(buffer: any, texels: number, subject: string, job: Job) => Piece[]} [borrow]  a feed's `buffer`,
+ *   which may end within a texel
  * @property {(from: Piece, fromTexel: number, to: Piece, toTexel: number, texels: number) => void} copy
  * @property {(passes: Pass[], job: Job) => void} run
  * @property {(piece: Piece, job: Job) => (destination: Uint8Array) => void} read  the result is called once, after

@@ -1,6 +1,6 @@
 // The two ends of a run: taking its feeds in, and delivering its outputs where the caller wants them.
 import { TexelError, show } from "./errors.js";
-import { sizeOf, texelsOf } from "./format.js";
+import { sizeOf } from "./format.js";
 import { UNCHANGED, canvasLook, describePicture, isCanvas, outputLayout } from "./pictures.js";
 import { GpuTensor, checkData } from "./tensors.js";
 
@@ -34,7 +34,7 @@ export function takeFeed(run, { name, type }, dims, feed, exported, isDelayed) {
     return device.writePicture(pieces, picture, job);
   } else if ("buffer" in feed) {
     if (!device.borrow) throw new TexelError("input", `${subject} is a buffer, which only the backend "webgpu" takes`);
-    const borrowed = { type, dims, pieces: device.borrow(feed.buffer, texelsOf(dims), subject, job) };
+    const borrowed = { type, dims, pieces: device.borrow(feed.buffer, sizeOf(dims) / 4, subject, job) };
     values.set(name, isDelayed ? run.keep(borrowed) : borrowed);
   } else {
     const { data } = /** @type {Api.Tensor} */ (feed);
