@@ -25,6 +25,9 @@ vec4 operator*(vec4 v, mat4 m) { return vec4(dot(v, m[0]), dot(v, m[1]), dot(v, 
 uint packHalf2x16(vec2 pair) { __intrinsic_asm "pack2x16float($0)"; }
 vec2 unpackHalf2x16(uint bits) { __intrinsic_asm "unpack2x16float($0)"; }
 
+// A second use of a value, which does nothing.
+void keep_named<T>(T value) { __intrinsic_asm "_ = $0"; }
+
 static uint gl_LocalInvocationIndex;
 
 // The number of the work group, and how many there are.

@@ -15,6 +15,8 @@ from texelrt.glsl.codegen.dialect import PUSHED
 _NUMBERS = re.compile(r"^layout\(std140.* uniform Numbers \{ (.*) \};\n", re.M)
 _BUFFER = re.compile(r"^layout\(std430, binding = (\d+)\) restrict (\w+ )?buffer \w+ \{ (\w+) (\w+)\[\]; \};", re.M)
 _FUNCTION = re.compile(r"^(?=\w+ \w+\()", re.M)
+_GENERATED = re.compile(r"^ +\w+ (v\d+) = (.*);$", re.M)
+_LONGEST_CHAIN = 12  # of values in one expression; a value may bring a few levels of brackets
 _GRID = r"\b(?:gl_WorkGroupID|gl_NumWorkGroups|FIRST_GROUP)\b"
 _REWRITES = tuple(
     (re.compile(pattern, re.M), replacement)
@@ -39,13 +41,26 @@ def as_slang(glsl: str) -> str:
     text = _NUMBERS.sub("", glsl)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    text = _BUFFER.sub(_buffer, _with_grid_passed_down(text))
+    text = _BUFFER.sub(_buffer, _with_grid_passed_down(_with_chains_cut(text)))
     return f"{_file('prelude')}[[vk::binding(0, 1)]] cbuffer Uniforms {{ {uniforms} }}\n{text}{_file('entry')}"
 
 
 def _buffer(declaration: re.Match[str]) -> str:
     binding, access, element, name = declaration.groups()
     return f"[[vk::binding({binding}, 0)]] {'' if access == 'readonly ' else 'RW'}StructuredBuffer<{element}> {name};"
+
+
+def _with_chains_cut(text: str) -> str:
+    """Slang writes a value that is used once into its user, and Chromium refuses expressions nested 128 deep."""
+    depths: dict[str, int] = {}
+
+    def cut(definition: re.Match[str]) -> str:
+        name, value = definition.groups()
+        deepest = max((depths.get(operand, 0) for operand in re.findall(r"\bv\d+", value)), default=0)
+        depths[name] = (deepest + 1) % _LONGEST_CHAIN
+        return definition[0] if depths[name] else f"{definition[0]} keep_named({name});"
+
+    return _GENERATED.sub(cut, text)
 
 
 def _with_grid_passed_down(text: str) -> str:

@@ -1,9 +1,11 @@
 """WebGL2's tests of values, on WebGPU. SwiftShader takes seconds to compile a product, so many are large."""
 
+import numpy as np
 import pytest
 import test_web_arithmetic as arithmetic
 import test_web_models as models
 import test_web_player as player
+from planning_tools import model_of
 from recurrent_models import build, operands
 
 from texelrt.models import fashion
@@ -24,6 +26,11 @@ test_published_models = models.test_published_models
 @pytest.fixture(scope="module")
 def backend():
     return "webgpu"
+
+
+def test_a_long_chain_in_one_pass_is_not_one_expression(browser):
+    body = " ".join(f"x{at + 1} = HardSigmoid<alpha = 0.99, beta = 0.001>(x{at})" for at in range(48))
+    models.assert_matches(browser, *model_of(body, {"x0": np.float32([0.5])}, "x48"))
 
 
 @pytest.mark.large
