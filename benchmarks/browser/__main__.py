@@ -26,11 +26,15 @@ from texelrt.web.server import Server
 HERE = Path(__file__).parent
 PEER_SCRIPTS = (
     "onnxruntime-web/dist/ort.webgl.min.js",
+    "onnxruntime-web/dist/ort.webgpu.min.js",
+    "onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify.mjs",
+    "onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify.wasm",
     "@tensorflow/tfjs-core/dist/tf-core.min.js",
     "@tensorflow/tfjs-backend-webgl/dist/tf-backend-webgl.min.js",
 )
-SWIFTSHADER_FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+SWIFTSHADER_FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--use-webgpu-adapter=swiftshader"]
 GPU_FLAGS = ["--enable-gpu"]
+WEBGPU_FLAG = "--enable-unsafe-webgpu"  # on Linux, Chromium has WebGPU only with this
 TOLERANCE = 1e-4
 DEFAULT_DRAW_BUFFERS = 4
 CONVOLUTION = """
@@ -48,13 +52,25 @@ class Entry(NamedTuple):
 
 
 def resnet18(site: Path, draw_buffers: list[int]) -> Iterator[Entry]:
+    model, settings = _save_resnet18(site)
+    yield Entry("onnxruntime-web WebGL", "onnxruntime", settings | {"provider": "webgl"})
+    yield from _bundles(site, "resnet18", model, settings, draw_buffers)
+
+
+def resnet18_webgpu(site: Path, _: list[int]) -> Iterator[Entry]:
+    model, settings = _save_resnet18(site)
+    yield Entry("onnxruntime-web WebGPU", "onnxruntime", settings | {"provider": "webgpu"})
+    texelrt.export(model, site / "resnet18-webgpu", webgpu=True)
+    yield Entry("texelrt WebGPU", "texelrt", settings | {"bundle": "resnet18-webgpu", "backend": "webgpu"})
+
+
+def _save_resnet18(site: Path) -> tuple[onnx.ModelProto, dict[str, Any]]:
     model, shape = resnet.build(18, resnet.seeded_weights(18)), (1, 3, 224, 224)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = 1  # onnxruntime-web's WebGL backend takes no free size
     onnx.save(model, site / "resnet18.onnx")
-    settings = _save_cases(site, "resnet18", *_cases(model, shape)) | {"input": resnet.INPUT_NAME}
-    yield Entry("onnxruntime-web WebGL", "onnxruntime", settings | {"model": "resnet18.onnx"})
-    yield from _bundles(site, "resnet18", model, settings, draw_buffers)
+    settings = _save_cases(site, "resnet18", *_cases(model, shape))
+    return model, settings | {"input": resnet.INPUT_NAME, "model": "resnet18.onnx"}
 
 
 def convolution(site: Path, draw_buffers: list[int]) -> Iterator[Entry]:
@@ -68,7 +84,8 @@ def convolution(site: Path, draw_buffers: list[int]) -> Iterator[Entry]:
     yield from _bundles(site, "convolution", model, _save_cases(site, "nchw", *cases) | {"input": "x"}, draw_buffers)
 
 
-WORKLOADS = {"convolution": (convolution, 30), "resnet18": (resnet18, 5)}  # and the number of timed runs
+# Each has its number of timed runs.
+WORKLOADS = {"convolution": (convolution, 30), "resnet18": (resnet18, 5), "resnet18_webgpu": (resnet18_webgpu, 5)}
 
 
 def _cases(model: onnx.ModelProto, shape: Shape) -> tuple[list[Array], list[Array]]:
@@ -138,7 +155,7 @@ def main() -> None:
         _prepare(site)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         flags = GPU_FLAGS if arguments.gpu else SWIFTSHADER_FLAGS
-        browser = playwright.chromium.launch(executable_path=arguments.chromium, args=flags)
+        browser = playwright.chromium.launch(executable_path=arguments.chromium, args=[*flags, WEBGPU_FLAG])
         device = _call(browser, server.url, "describeDevice") | {"chromium": browser.version}
         peers = json.loads((HERE / "package.json").read_text())["dependencies"]
         print(f"Chromium {browser.version}, {device['renderer']}")

@@ -10,16 +10,16 @@ function include(source) {
 const floats = async (url) => new Float32Array(await (await fetch(url)).arrayBuffer());
 
 const RUNTIMES = {
-  async texelrt({ bundle, input, dims }) {
+  async texelrt({ bundle, input, dims, backend = "webgl2" }) {
     const { load } = await import(`./${bundle}/texelrt.js`);
-    const model = await load(`./${bundle}/model.json`);
+    const model = await load(`./${bundle}/model.json`, { backend });
     return async (data) => Object.values(await model.run({ [input]: { data, dims } }))[0].data;
   },
 
-  async onnxruntime({ model, input, dims }) {
-    await include("ort.webgl.min.js");
+  async onnxruntime({ model, input, dims, provider }) {
+    await include(`ort.${provider}.min.js`);
     const { InferenceSession, Tensor } = globalThis.ort;
-    const session = await InferenceSession.create(model, { executionProviders: ["webgl"] });
+    const session = await InferenceSession.create(model, { executionProviders: [provider] });
     return async (data) => Object.values(await session.run({ [input]: new Tensor("float32", data, dims) }))[0].data;
   },
 
