@@ -3,12 +3,10 @@
 import gzip
 import shutil
 from pathlib import Path
-from unittest.mock import patch
 
-import chromium
 import numpy as np
 import pytest
-from chromium import decode, encode, open_browser
+from chromium import decode, encode
 from harness import assert_same, node_model, reference
 from planning_tools import model_of
 
@@ -22,13 +20,14 @@ SMALL, FEEDS = model_of("p = ReduceSum<keepdims = 0>(x, axes) y = Softmax<axis =
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    """Unless Chromium itself draws with Vulkan, its GPU process dies when WebGPU meets a canvas or a video."""
-    flags = [*chromium.FLAGS, "--enable-features=Vulkan", "--use-vulkan=swiftshader"]
-    with patch.object(chromium, "FLAGS", flags), open_browser(tmp_path_factory.mktemp("site"), "webgpu") as opened:
-        shutil.copy(Path(__file__).with_name("webgpu-helpers.js"), opened.folder)
-        opened.script('Object.assign(globalThis, await import("./webgpu-helpers.js"));')
-        yield opened
+def backend():
+    return "webgpu"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def webgpu_helpers(browser):
+    shutil.copy(Path(__file__).with_name("webgpu-helpers.js"), browser.folder)
+    browser.script('Object.assign(globalThis, await import("./webgpu-helpers.js"));')
 
 
 @pytest.fixture(scope="module")
@@ -110,14 +109,15 @@ def test_unusable_buffers_are_errors_that_spare_other_runs(browser, small):
 
 
 def test_indices_in_a_buffer_are_checked(browser):
-    model, _ = model_of("y = Gather(table, at)", {"at": np.int64([0, 1, 2, 3])}, table=np.float32([5, 6, 7]))
+    """The buffer ends within a texel."""
+    model, _ = model_of("y = Gather(table, at)", {"at": np.int64([0, 1, 2])}, table=np.float32([5, 6, 7]))
     values, message = browser.script(
         """const model = await load(url);
-        const run = (...at) => model.run({ at: { buffer: bufferOf(model.device, Int32Array.from(at)), dims: [4] } });
-        return [[...(await run(2, -1, 0, 1)).y.data], await failure(run(0, 3, 0, 0))];""",
-        url=browser.export(model, shapes={"at": (4,)}),
+        const run = (...at) => model.run({ at: { buffer: bufferOf(model.device, Int32Array.from(at)), dims: [3] } });
+        return [[...(await run(2, -2, 0)).y.data], await failure(run(0, 3, 0))];""",
+        url=browser.export(model, shapes={"at": (3,)}),
     )
-    assert values == [7, 7, 5, 6]
+    assert values == [7, 6, 5]
     assert message.startswith("input: Gather") and "holds 3" in message
 
 
