@@ -51,3 +51,5 @@ export const rounded = (/** @type {number} */ value) =>
   String(Number.isInteger(value) && Math.abs(value) < 1e10 ? value : +value.toPrecision(5));
 export const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(1)}%`;
 export const counted = (/** @type {number} */ count) => count.toLocaleString("en");
+export const duration = (/** @type {number} */ ms) =>
+  (ms < 999 ? `${ms.toPrecision(3)} ms` : `${(ms / 1000).toFixed(1)} s`);

@@ -56,11 +56,17 @@ class Visitor:
         self.page.get_by_role("combobox", name=menu).select_option(label=option)
         return self.settle()
 
+    def type(self, field, text):
+        self.page.get_by_label(field).fill(text)
+        self.page.keyboard.press("Enter")
+        return self.settle()
+
     def texts(self, selector):
         return [" ".join(text.split()) for text in self.page.locator(selector).all_inner_texts()]
 
     def pixels(self, selector="#results canvas"):
         """As [height, width, 3]."""
+        self.page.wait_for_selector(selector)
         width, height, values = self.page.eval_on_selector(
             selector,
             """(canvas) => {

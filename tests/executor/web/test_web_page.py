@@ -1,5 +1,7 @@
 """index.html: loading, giving it inputs, and its layout."""
 
+import re
+
 import numpy as np
 import page_visits
 import pytest
@@ -135,6 +137,24 @@ def test_a_picture_takes_the_nearest_set_of_shapes_unless_one_is_chosen(visitor)
     assert "is not one picture" in visitor.choose("Shapes", "2 × 3 × 8 × 8").page.inner_text("#input")
 
 
+def test_ranges_follow_the_picture_until_a_size_is_typed(visitor):
+    shapes = {"x": ((1, 4), 3, range(8, 65, 4), (8, 40))}
+    visitor.open(text_model("float[n,3,height,width] x", "y = Identity(x)"), shapes=shapes)
+    small, large = random_pixels(12, 17, 3), random_pixels(50, 100, 3)
+    np.testing.assert_array_equal(visitor.give(small, "small.png").pixels(), small)
+    assert visitor.give(large, "large.png").pixels().shape == (20, 40, 3)
+    for typed, shape in (("13", (12, 24, 3)), ("999", (64, 40, 3)), ("", (20, 40, 3))):
+        assert visitor.type("height (8 to 64)", typed).pixels().shape == shape
+        assert visitor.page.get_by_label("height (8 to 64)").input_value() == str(shape[0])
+
+
+def test_sizes_that_depend_on_one_range_change_with_it(visitor):
+    inputs, body = "int64[past] a, int64[past] b, int64[total] c", "d = Concat<axis=0>(a, b, c) y = ReduceSum(d)"
+    visitor.open(text_model(inputs, body), shapes={"a": [(1, 20)], "c": ["past + 1"]})
+    assert visitor.page.locator("#sizes input").count() == 1
+    assert visitor.type("past (1 to 20)", "5").texts("#results .values") == ["16"]
+
+
 def test_the_output_is_beside_the_input_and_on_a_phone_on_the_first_screen(visitor):
     page = visitor.open(fashion.cnn_bytes(), labels=fashion.CLASS_NAMES).page
     given, result = (page.locator(part).bounding_box() for part in ("#input", "#output"))
@@ -162,3 +182,29 @@ def test_the_keyboards_focus_stays_through_a_run(visitor):
     page.keyboard.press("Enter")
     page.wait_for_selector("#results canvas")
     assert page.evaluate("document.activeElement.id") == "again"
+
+
+def test_a_bundle_for_one_backend_says_which(visitor):
+    assert visitor.open(COPY).texts("#backend") == ["Runs on WebGL2"]
+
+
+def test_the_backend_can_be_changed_and_the_picture_stays(visitor):
+    page, pixels, fetched = visitor.page, random_pixels(12, 16, 3), []
+    page.on("request", lambda request: fetched.extend(re.findall(r"weights.*\.bin", request.url)))
+    visitor.open(text_model("float[1,3,12,16] x", "y = Tanh(x)"), webgpu=True).give(pixels)
+    drawn = visitor.pixels()
+    np.testing.assert_allclose(drawn, 127.5 * (np.tanh(pixels / 255) + 1), atol=0.51)
+    assert page.get_by_label("Runs on").input_value() == "webgpu" and fetched == ["weights-webgpu.bin"]
+    page.evaluate("document.querySelector('#results canvas').remove()")
+    page.get_by_label("Runs on").select_option("webgl2")
+    np.testing.assert_allclose(visitor.pixels(), drawn, atol=1)
+    assert fetched == ["weights-webgpu.bin", "weights.bin"] and "first run" in page.inner_text("#timing")
+
+
+def test_a_backend_that_the_browser_lacks_leaves_the_other_running(visitor):
+    page = visitor.page
+    page.add_init_script("delete Navigator.prototype.gpu")
+    visitor.open(COPY, webgpu=True)
+    page.get_by_label("Runs on").select_option("webgpu")
+    assert "WebGPU" in page.wait_for_selector("#error").inner_text()
+    assert page.get_by_label("Runs on").input_value() == "webgl2" and (visitor.give(plain(9)).pixels() == 9).all()
