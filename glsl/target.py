@@ -34,13 +34,13 @@ class Target:
     buffer_bytes: int = 2**24
     storage_buffers: int = 8
     work_groups: int = 65535
-    invocations: int = 1024  # of one work group
     shared_bytes: int = 32768
     subgroup_size: int = 0  # 0 without subgroup shuffles
     half_arithmetic: bool = False
     processors: int = 16  # how many work groups run side by side, roughly
     mipmaps: bool = False  # whether passes can be summed by mipmap generation, which the browser's player lacks
     software: bool = False
+    in_browser: bool = False  # WebGPU: work groups are smaller, and every visitor waits for the shaders to compile
     # The most flops in one submission. A desktop resets a GPU that is busy for 2 s; at 100 GFLOP/s this takes 0.25.
     longest_work: int = 25 * 10**9
     half: bool = False  # precision="fp16"
@@ -58,6 +58,11 @@ class Target:
     def name(self) -> str:
         """Of the backend, as a session gives it."""
         return "vulkan" if self.dialect == "vulkan" else self.backend
+
+    @property
+    def invocations(self) -> int:
+        """The most in one work group."""
+        return 256 if self.in_browser else 1024
 
     @property
     def computes_half(self) -> bool:

@@ -93,7 +93,8 @@ class Gemm(GemmKernel):
             shader.constants(DEPTH=blocking.depth, A_LOADS=a_loads, B_LOADS=b_loads, ROLLED=blocking.rolls_steps)
             shader.constants(PLANAR=not self.half_arithmetic and blocking.rows_each % 4 == 0)
         else:
-            unrolled = blocking.unrolls_taps(sizes)
+            # SwiftShader takes minutes and gigabytes to compile a whole window.
+            unrolled = blocking.unrolls_taps(sizes) and not shader.target.in_browser
             shader.constants(UNROLLED_TAPS=sizes.taps if unrolled else 1, ROLLED=not unrolled)
         tiles, staged = blocking.tiles(sizes), blocking.depth > 0
         groups = self.define_accessors(shader, inputs, tiles, staged=staged, padded_b=self.half_arithmetic)
