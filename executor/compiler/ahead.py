@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from texelrt.compiler import host_values
 from texelrt.compiler.compiler import Compiler
-from texelrt.compiler.plan import HostCall, Loop, Read, Segment
-from texelrt.compiler.recorder import NeedsRunError, Recorder, Runner
-from texelrt.glsl.ir.sizes import is_literal
+from texelrt.compiler.plan import Answer, HostCall, Loop, Read, Segment, Stored
+from texelrt.compiler.recorder import NeedsRunError, Recorder, Runner, TraceTrip
+from texelrt.compiler.variation import Variation
+from texelrt.glsl.ir.sizes import is_free, is_literal
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.target import Target
 from texelrt.limits import Limits
@@ -20,6 +21,7 @@ from texelrt.loading.graph import Model
 
 @dataclass(eq=False, kw_only=True)
 class _AheadRecorder(Recorder):
+    variation: Variation = field(init=False)
     _reads_count: bool = False
 
     def read_sizes(self, tensor: Tensor, *, free: bool = False) -> tuple[int, ...]:
@@ -28,6 +30,14 @@ class _AheadRecorder(Recorder):
 
     def join(self, parts: Sequence[Tensor], axis: int, plain: Callable[[], Tensor]) -> Tensor:
         return plain()
+
+    def _ask(self, segment: Segment, trace_trip: TraceTrip | None = None) -> Answer:
+        """No run will show that a scanned item's size changes, but the body's formulas do."""
+        answer, question = super()._ask(segment, trace_trip), segment.question
+        if isinstance(question, Loop):
+            for place in _free_scanned_axes(question):
+                self.variation.assume_free(place, place)
+        return answer
 
     def _cut(self, asked: Sequence[Tensor], question: Read | HostCall | Loop) -> Segment:
         if isinstance(question, HostCall):
@@ -40,6 +50,18 @@ class _AheadRecorder(Recorder):
         self._cuts += 1
         changes = self._changes(with_feeds=isinstance(question, Loop))
         return self._segment(asked, changes, question, host_values.has_no_texels, [])
+
+
+def _free_scanned_axes(loop: Loop) -> Iterator[Hashable]:
+    """As `Recorder.roll` names them."""
+    pending = list(loop.bodies)
+    while pending:
+        segment = pending.pop()
+        pending += segment.continuations
+        scanned = segment.results[-1] if segment.results and segment.question is None else None
+        for at, item in enumerate(scanned if isinstance(scanned, list) else ()):
+            shape = item.layout.shape if isinstance(item, Stored) else item.shape
+            yield from ((loop.node, "scanned", at, axis) for axis, size in enumerate(shape) if is_free(size))
 
 
 class AheadCompiler(Compiler):
@@ -60,5 +82,7 @@ class AheadCompiler(Compiler):
         return segment
 
     def _recorder(self, runner: Runner | None) -> Recorder:
-        self._latest = super()._recorder(runner)
-        return self._latest
+        recorder = self._latest = super()._recorder(runner)
+        assert isinstance(recorder, _AheadRecorder)
+        recorder.variation = self.variation
+        return recorder

@@ -18,8 +18,7 @@ from texelrt.web.points import Lookups, Points, Values, real_atoms
 
 HORIZON = 1024  # trips that are planned for, where values decide their number or the state keeps changing its shape
 
-_BUDGET = 2**16  # columns that the trips or counts of one loop are spread over; beyond that they are sampled
-_LEAST_SAMPLES = 8
+_BUDGET = 2**15  # columns that the trips or counts of one loop are spread over; beyond that they are sampled
 _TYPICAL_COUNT = 16
 _MOST_VISITS = 100_000  # to segments, in one walk
 
@@ -74,7 +73,7 @@ class Coverage:
         assert isinstance(question, Read)
         shape = _shape(segment.results[0])
         if question.as_sizes:
-            counts = dict.fromkeys([_TYPICAL_COUNT, *_samples(HORIZON + 1, _BUDGET // points.shape[1])])
+            counts = dict.fromkeys([_TYPICAL_COUNT, *_samples(HORIZON + 1, max(0, _BUDGET // points.shape[1] - 1))])
             extended = np.hstack([np.vstack([points, np.full(points.shape[1], count)]) for count in counts])
             yield Stage(shape, known, known + 1, is_guess=True), extended
         else:
@@ -147,15 +146,17 @@ class _Trips:
         first = Values(points, self.coverage.lookups).rows(_sizes(entry.results))
         entering = {_types(entry.results): np.vstack([points, np.zeros(points.shape[1]), first])}
         width = points.shape[1]
-        thinning = max(1, width * HORIZON // (4 * _BUDGET))
+        thinning = max(1, width * HORIZON // _BUDGET)
         for trip in range(HORIZON):
             following: dict[Hashable, list[Points]] = defaultdict(list)
             for types, before in entering.items():
-                for its_types, after, is_steady, may_stop in self._advance(types, before, trip % thinning == 0):
+                steady: list[Points] = []
+                for its_types, after, is_steady in self._advance(types, before, trip % thinning == 0):
                     following[its_types] += [after[:, ~is_steady]] * (not is_steady.all())
-                    if is_steady.any():
-                        steady = _distinct(after[:, is_steady], width)
-                        self._advance(types, self._remaining(steady, may_stop, _BUDGET // (1 + trip) ** 2), True)
+                    steady += [after[:, is_steady]] * bool(is_steady.any())
+                if steady:
+                    rest = self._remaining(_distinct(np.hstack(steady), width), _BUDGET // (1 + trip) ** 2)
+                    self._advance(types, rest, True)
             entering = {types: _distinct(np.hstack(found), width) for types, found in following.items() if found}
             if not entering:
                 break
@@ -163,11 +164,11 @@ class _Trips:
             message = f"its state changes its shape for more than {HORIZON:,} trips, which is the limit in a bundle"
             self.coverage.last_failure = error_at(self.loop.node, LimitError, message)
         for types, listed in self._exits.items():
-            ended = np.hstack(listed)
+            ended = _distinct(np.hstack(listed), _BUDGET)
             yield Stage(types, self.known, len(ended), is_guess=self._is_guess), ended
 
-    def _advance(self, types: Hashable, points: Points, may_exit: bool) -> list[tuple[Hashable, Points, Array, bool]]:
-        """One trip. For each way on: the state's types, the points, which kept their shapes, and if it may stop."""
+    def _advance(self, types: Hashable, points: Points, may_exit: bool) -> list[tuple[Hashable, Points, Array]]:
+        """One trip. For each way on: the state's types, the points, and which of them kept their shapes."""
         known, stage, found = self.known, Stage(types, self.known, len(points), True, self._is_guess), []
         for last, ended in self.coverage.follow(self.loop.bodies, points, (*self.way, stage)):
             going, state, scanned = last.results
@@ -183,18 +184,18 @@ class _Trips:
             is_steady = np.zeros(len(stops), np.bool_)
             if _types(state) == types:
                 is_steady = (after[known + 1 :] == ended[known + 1 : stage.end]).all(axis=0)
-            found.append((_types(state), after[:, ~must_stop], is_steady[~must_stop], may_stop))
+            found.append((_types(state), after[:, ~must_stop], is_steady[~must_stop]))
         return found
 
     def _count(self, points: Points) -> Points:
         count = self.loop.count
         return np.full(points.shape[1], np.inf) if count is None else Values(points, self.coverage.lookups).of(count)
 
-    def _remaining(self, points: Points, may_stop: bool, budget: int) -> Points:
+    def _remaining(self, points: Points, budget: int) -> Points:
         """The points on their later trips: the last, and all the others or a sample of them."""
-        first = points[self.known]
-        end = np.maximum(np.minimum(self._count(points), HORIZON if may_stop else self.coverage.loop_trips), first + 1)
-        offsets = np.array(_samples(int((end - first).max()), budget // points.shape[1]))
+        first, most = points[self.known], HORIZON if self._is_guess else self.coverage.loop_trips
+        end = np.maximum(np.minimum(self._count(points), most), first + 1)
+        offsets = np.array(_samples(int((end - first).max()), max(0, budget // points.shape[1] - 1)), np.float64)
         trips = np.vstack([first + offsets[:, None], end - 1])
         spread = np.tile(points, len(trips))
         spread[self.known] = trips.reshape(-1)
@@ -206,9 +207,10 @@ class _Trips:
 
 def _samples(end: int, room: int) -> list[int]:
     """The numbers below `end`, or if they have no room the first ones and others ever further apart."""
-    room = max(room, _LEAST_SAMPLES)
-    spaced = np.geomspace(room // 2, end - 1, room // 2).round().astype(int).tolist() if end > room else range(end)
-    return sorted({*range(min(end, room // 2)), *spaced})
+    if end <= room:
+        return list(range(end))
+    spaced = np.geomspace(max(1, room // 2), max(1, end - 1), room // 2).round().astype(int).tolist()
+    return sorted({*range(room - room // 2), *spaced})
 
 
 def _distinct(points: Points, expected: int) -> Points:

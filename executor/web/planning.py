@@ -27,7 +27,7 @@ from texelrt.web.shapes import InputType, axes_of, middle_sizes, shapes_at, typi
 
 MOST_PLANS = 64  # for one set of shapes
 
-_POINTS_AT_ONCE = 2**14
+_POINTS_AT_ONCE = 2**12
 _ADVICE = "which a browser bundle cannot give it; cut the graph before it with --outputs"
 
 

@@ -5,7 +5,7 @@ from math import prod
 
 import onnx
 import pytest
-from changing_models import decoder, growing, parsed, recogniser
+from changing_models import decoder, growing, halving, parsed, recogniser
 
 import texelrt
 from texelrt.cli.main import main
@@ -52,6 +52,13 @@ def test_a_few_plans_take_every_size_and_share_the_weights(tmp_path):
     assert plans["weights"]["bytes"] <= 2 * one["weights"]["bytes"]
     assert any("loop" in segment for segment in plans["plans"][0])
     assert 0 < len(plans["eager"]) < len(plans["shaders"])
+
+
+def test_what_a_loop_scans_keeps_its_free_size(tmp_path):
+    def count(segments):
+        return sum(1 + count(each.get("next", [])) for each in segments)
+
+    assert count(exported(halving(), tmp_path, {"x": [(2, 100)]})["backends"]["webgl2"]["plans"][0]) <= 10
 
 
 def test_named_axes_move_together_but_not_within_one_input(tmp_path):
