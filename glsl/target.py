@@ -42,6 +42,7 @@ class Target:
     processors: int = 16  # how many work groups run side by side, roughly
     mipmaps: bool = False  # whether passes can be summed by mipmap generation, which the browser's player lacks
     software: bool = False
+    in_browser: bool = False  # WebGPU: work groups are smaller, and every visitor waits for the shaders to compile
     # The most flops in one submission. A desktop resets a GPU that is busy for 2 s; at 100 GFLOP/s this takes 0.25.
     longest_work: int = 25 * 10**9
     half: bool = False  # precision="fp16"
@@ -61,6 +62,11 @@ class Target:
     def name(self) -> str:
         """Of the backend, as a session gives it."""
         return "vulkan" if self.dialect == "vulkan" else self.backend
+
+    @property
+    def invocations(self) -> int:
+        """The most in one work group."""
+        return 256 if self.in_browser else 1024
 
     @property
     def computes_half(self) -> bool:

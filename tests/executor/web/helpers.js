@@ -1,7 +1,10 @@
 // What the tests call in the page and in the Worker. Tensors cross to Python as base64.
-import { load } from "./texelrt.js";
+import { backend } from "./backend.js";
+import { load as loadOnAny } from "./texelrt.js";
 
-export { load };
+export { backend };
+
+export const load = (url, options) => loadOnAny(url, { backend, ...options });
 
 const ARRAYS = {
   float32: Float32Array, float64: Float64Array, bool: Uint8Array,
@@ -26,19 +29,44 @@ export const encode = (tensors) => mapValues(tensors, ({ type, dims, data }) => 
 
 export const newContext = (width = 1, height = 1) => new OffscreenCanvas(width, height).getContext("webgl2");
 
-let sharedContext; // a new one costs more than a small model does
+export const newDevice = async () => (await navigator.gpu.requestAdapter()).requestDevice();
+
+/** The option of `load` that shares a new context or device. */
+export const newShared = async () => (backend === "webgpu" ? { device: await newDevice() } : { gl: newContext() });
+
+let shared; // a new one costs more than a small model does
 
 /** The outputs for each set of feeds. The runs overlap, and none may leave a WebGL error. */
 export async function runAll(url, feeds) {
-  const model = await load(url, { gl: (sharedContext ??= newContext()) });
+  const model = await load(url, (shared ??= await newShared()));
   try {
     const results = await Promise.all(feeds.map((each) => model.run(decode(each))));
-    const error = model.gl.getError();
+    const error = model.gl?.getError();
     if (error) throw new Error(`WebGL error 0x${error.toString(16)}`);
     return results.map(encode);
   } finally {
     model.dispose();
   }
+}
+
+/**
+ * Runs `steps` in turn. `carried` maps outputs to the inputs that they become, and those never leave the GPU until the
+ * end. Gives each step's other outputs, and then the last of the carried ones.
+ */
+export async function runCarrying(url, first, steps, carried) {
+  const model = await load(url, (shared ??= await newShared()));
+  const [into, results] = [mapValues(carried, () => "gpu"), []];
+  let state = decode(first);
+  for (const step of steps) {
+    const running = model.run({ ...decode(step), ...state }, { into });
+    Object.values(state).forEach((tensor) => tensor.dispose?.());
+    const outputs = Object.entries(await running);
+    state = Object.fromEntries(outputs.flatMap(([name, tensor]) => (name in carried ? [[carried[name], tensor]] : [])));
+    results.push(Object.fromEntries(outputs.filter(([name]) => !(name in carried))));
+  }
+  const last = await Promise.all(Object.entries(state).map(async ([name, tensor]) => [name, await tensor.read()]));
+  model.dispose();
+  return [...results, Object.fromEntries(last)].map(encode);
 }
 
 /** How a promise was rejected. */

@@ -18,8 +18,8 @@ from texelrt.web.bundle import array_type
 
 FAIL_EVERYWHERE = {f"test_{name}" for _, _, names in EXPECTED_FAILURES for name in names.split()}
 WITH_DOUBLES = {f"test_{name}" for name in NEED_DOUBLES}
-# They need the host whenever their inputs are feeds: for a size, a branch or a trip count.
-REFUSED = {"Compress", "If", "ImageDecoder", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
+# They need the host whenever their inputs are feeds, for a size.
+REFUSED = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}
 REFUSED |= {"BlackmanWindow", "HammingWindow", "HannWindow"}
 
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import onnx
@@ -63,7 +64,7 @@ def test_a_long_pass_is_drawn_in_flushed_parts(browser, monkeypatch):
     exporting = sys.modules[texelrt.export.__module__]
     monkeypatch.setattr(exporting, "Target", partial(Target, longest_work=300_000))
     url = browser.export(model)
-    steps = json.loads((browser.folder / url).read_text())["plans"][0]["steps"]
+    steps = json.loads((browser.folder / url).read_text())["backends"]["webgl2"]["plans"][0][0]["steps"]
     outputs, calls = browser.script(
         """
         const calls = [], context = WebGL2RenderingContext.prototype, { viewport, flush } = context;
@@ -159,18 +160,29 @@ def test_wrong_feeds_are_clear_errors(browser, small):
         'the input "in0" takes Float32Array data (float32), not Int32Array',
         'the input "in0" is [1,8,9,9], not a picture of 1, 3 or 4 channels',
         'the model has no output "other"',
-        """the output "out0" can go into "texture", a texture, a 2D canvas or the model's canvas""",
+        """the output "out0" can go into "gpu", "texture", a texture, a 2D canvas or the model's canvas""",
         "the model has been disposed of",
         "the model has been disposed of",
     ]
+
+
+def flipped_bit(data):
+    return data[:99] + bytes([data[99] ^ 1]) + data[100:]
 
 
 def changed(**fields):
     return lambda data: json.dumps(json.loads(data) | fields).encode()
 
 
+def changed_plans(**fields):
+    def damage(data):
+        return changed(backends={"webgl2": json.loads(data)["backends"]["webgl2"] | fields})(data)
+
+    return damage
+
+
 def needing(**limits):
-    return changed(needs={"textureSize": 64, "samplers": 8, "drawBuffers": 4} | limits)
+    return changed_plans(needs={"textureSize": 64, "samplers": 8, "drawBuffers": 4} | limits)
 
 
 @pytest.mark.parametrize(
@@ -178,11 +190,12 @@ def needing(**limits):
     [
         ("weights.bin", lambda data: data[:100], "bundle", "is truncated: it has 100 of"),
         ("weights.bin", lambda data: data + b"\0", "bundle", "is longer than"),
+        ("weights.bin", flipped_bit, "bundle", "is damaged, or is from another export"),
         ("weights.bin", None, "bundle", "(HTTP 404)"),
         ("model.json", None, "bundle", "model.json (HTTP 404)"),
         ("model.json", lambda data: data[:100], "bundle", "is damaged, or is not a texelrt model.json"),
-        ("model.json", changed(format=2), "bundle", "format 2, newer than 1"),
-        ("model.json", changed(shaders=["nonsense"]), "device", "a shader did not compile"),
+        ("model.json", changed(format=3), "bundle", "format 3, newer than 2"),
+        ("model.json", changed_plans(shaders=["nonsense"], eager=[0]), "device", "a shader did not compile"),
         ("model.json", needing(textureSize=2**20), "device", "needs 1048576 texels on a texture's side"),
         ("model.json", needing(samplers=999), "device", "export it with --samplers"),
         ("model.json", needing(drawBuffers=99), "device", "export it with --draw-buffers"),
@@ -196,6 +209,31 @@ def test_a_bundle_that_cannot_load_says_why(browser, small, tmp_path, file, dama
         (copy / file).write_bytes(damage((copy / file).read_bytes()))
     found = browser.script("return failure(load(url))", url=f"{copy.name}/model.json")
     assert found.startswith(kind) and message in found
+
+
+def test_another_exports_weights_are_refused_on_plain_http_too(browser, small, tmp_path):
+    """The page's requests are answered from the folder, under a name that is not trusted as loopback is."""
+    other = browser.export(node_model("Conv", [normal(1, 8, 9, 9), normal(16, 8, 3, 3, seed=1)], constant=[1])[0])
+    mixed = shutil.copytree((browser.folder / small[0]).parent, browser.folder / tmp_path.name)
+    shutil.copy((browser.folder / other).with_name("weights.bin"), mixed)
+    with browser.chromium.new_page() as page:
+        page.route("**/*", lambda route: route.fulfill(path=browser.folder / urlsplit(route.request.url).path[1:]))
+        page.goto("http://plain.test/blank.html")
+        subtle, whole, refused = page.evaluate(
+            """async (urls) => {
+              const { load, failure } = await import("./helpers.js");
+              return [typeof crypto.subtle, ...await Promise.all(urls.map((url) => failure(load(url))))];
+            }""",
+            [small[0], f"{mixed.name}/model.json"],
+        )
+    assert (subtle, whole) == ("undefined", "no error")
+    assert refused.startswith("bundle: ") and "is from another export" in refused
+
+
+def test_damaged_weights_of_format_1_are_refused(browser):
+    weights = shutil.copytree(FORMAT_1, browser.folder / "damaged1") / "weights.bin"
+    weights.write_bytes(flipped_bit(weights.read_bytes()))
+    assert "is damaged" in browser.script("return failure(load('damaged1/model.json'))")
 
 
 def test_a_missing_extension_is_named(browser, small):
