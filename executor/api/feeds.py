@@ -62,12 +62,12 @@ class FeedChecker:
                 raise InputError(f"the model has no input {name!r}; its inputs are {list(self._types)}")
             prepared[name] = value
         if shapes != self._last_accepted:
-            self._check_presence(prepared)
+            self.check_presence(prepared)
             check_shapes(self._types, {name: tuple(shape) for name, shape in shapes if shape is not None})
             self._last_accepted = shapes
         return prepared
 
-    def _check_presence(self, prepared: Mapping[str, object]) -> None:
+    def check_presence(self, prepared: Mapping[str, object]) -> None:
         if missing := [repr(name) for name in self._required if name not in prepared]:
             raise InputError(f"the feed is missing the input{'s' * (len(missing) > 1)} {', '.join(missing)}")
 

@@ -119,10 +119,8 @@ class InferenceSession(SessionDescription):
         self._backend = target.name
         chooser = stored_chooser(self._device.info.name, target)
         compiler = Compiler(self._model, target, options.limits, reuse_memory=options.enable_mem_reuse, chooser=chooser)
-        self._runtime: Runtime | None = Runtime(compiler, self._device)
+        self._runtime: Runtime | None = Runtime(compiler, self._device, process_options.random_seed)
         self._finalizer = weakref.finalize(self, self._device.release_later, self._runtime.release)
-        if process_options.random_seed is not None:
-            self._runtime._random_key[0] = process_options.random_seed
         self._background = BackgroundRuns()
         self._profiler = start_profiler(options, self._model, start_ns)
         if self._profiler is not None:
@@ -185,7 +183,7 @@ class InferenceSession(SessionDescription):
         self._open_runtime()
         if self._recipe is None:
             raise InputError("a session on an application's context runs only on that context's thread")
-        self._feeds._check_presence(input_feed)  # onnxruntime raises this error, and passes the others to the callback
+        self._feeds.check_presence(input_feed)  # onnxruntime raises this error, and passes the others to the callback
         run = partial(self.run, copy(output_names), dict(input_feed), run_options)
         self._background.submit(run, callback, user_data)
 

@@ -217,7 +217,11 @@ class Recorder(Trace):
                 values[at] = _StartsCache(cache.rows, output.shape, cache.axis)
             elif kept[at] and isinstance(output, Tensor) and output.is_bound:
                 values[at] = HostValue(str(output.name))
-        return self._segment(values, (extended, []), None, on_host, downloaded)
+        segment = self._segment(values, (extended, []), None, on_host, downloaded)
+        for at, (result, output) in enumerate(zip(segment.results, outputs)):
+            if isinstance(result, Stored) and isinstance(output, Tensor):  # a narrow port keeps its declared type
+                segment.results[at] = result if result.dtype == output.dtype else result._replace(dtype=output.dtype)
+        return segment
 
     def _has_narrow_port(self, dtype: DType) -> bool:
         """Whoever runs a plan that was made without a runner passes 64-bit integers in one word."""

@@ -33,7 +33,7 @@ def _host_lacks(resource: str) -> LimitError:
 class Runtime:
     """One thread at a time uses it. That thread enters the device only to run, so planning stalls no other session."""
 
-    def __init__(self, compiler: Compiler, device: Device) -> None:
+    def __init__(self, compiler: Compiler, device: Device, seed: int | None = None) -> None:
         self.compiler, self.device = compiler, device
         self.workspace = Workspace(device, compiler.target, compiler.limits)
         self.plans_built = 0
@@ -42,7 +42,7 @@ class Runtime:
         self._plans = Branches()
         self._runs = 0
         self._repeat: Repeat | None = None
-        self._random_key = np.array([secrets.randbits(32), 0], np.uint32)
+        self._random_key = np.array([secrets.randbits(32) if seed is None else seed, 0], np.uint32)
         self._warned_of_doubles = False
         self.lock, self._generation = threading.RLock(), forks.generation
         self._busy = self._closed = False
