@@ -13,7 +13,8 @@ from texelrt.glsl.ir.kinds import DType, Shape, is_float
 
 LEAST_SIDE = 8  # anything smaller is better read as numbers
 _PICTURE_NAME = re.compile(r"image|img|pixel|picture|photo", re.IGNORECASE)
-_SIGNAL_NAME = re.compile(r"mel|spec|audio|mfcc|fbank|feat|state|latent|hidden|embed|past|attention", re.IGNORECASE)
+_CACHE_NAME = re.compile(r"past|present|cache|attention", re.IGNORECASE)
+_SIGNAL_NAME = re.compile(r"mel|spec|audio|mfcc|fbank|feat|state|latent|hidden|embed", re.IGNORECASE)
 
 
 class Planes(NamedTuple):
@@ -46,6 +47,8 @@ def looks_like_picture(name: str, shape: Shape, dtype: DType) -> bool:
     """Spectrograms and sequences have the axes of a grey picture, but seldom its proportions."""
     planes = feedable(shape)
     if planes is None or min(planes.height, planes.width) < LEAST_SIDE:
+        return False
+    if _CACHE_NAME.search(name):  # three or four heads have the shape of colours
         return False
     if _PICTURE_NAME.search(name) and not _SIGNAL_NAME.search(name):
         return True

@@ -1,4 +1,4 @@
-// An input's card, which holds a picture or sample values and makes the feed.
+// An input's card, which holds a picture or values and makes the feed.
 import { button, describe, element, menu, note, showError } from "./dom.js";
 import { decode, fitPhoto, samplePhoto } from "./photos.js";
 import { filled, fitsChannels, numbersOf, planesOf, takesPicture } from "./tensors.js";
@@ -9,10 +9,22 @@ import { listing } from "./values.js";
 /** @import { Port } from "./tensors.js" */
 
 const SAMPLES_SHOWN = 12;
+const VALUE_KINDS = { sample: "Sample", typed: "Typed values" };
 
-/** @type {Record<string, (at: number) => number>} */
-const SAMPLES = { wave: (at) => 0.5 + 0.5 * Math.sin(at / 7), ones: () => 1, zeros: () => 0 };
-const INPUT_KINDS = { picture: "Picture", wave: "Sample wave", ones: "Sample ones", zeros: "Sample zeros" };
+/** A smooth wave, or ones, which are valid as indices and as masks. @param {TensorType} type @param {number} at */
+const sampleAt = (type, at) => (type.startsWith("float") ? 0.5 + 0.5 * Math.sin(at / 7) : 1);
+
+/** @param {string} text @param {string} name @param {TensorType} type */
+function parseValues(text, name, type) {
+  return (text.match(/[^\s,[\]]+/g) ?? ["0"]).map((word) => {
+    const value = Number(word), isWhole = Number.isInteger(value) && (type !== "bool" || value < 2);
+    const fits = type.startsWith("float")
+      ? !Number.isNaN(value)
+      : isWhole && numbersOf(filled({ name, type, dims: [] }, () => value))[0] === value;
+    if (!fits) throw new Error(`${name} holds ${type}, which “${word}” is not.`);
+    return value;
+  });
+}
 
 export class InputCard {
   /** @type {Photo | undefined} the user's */
@@ -20,7 +32,8 @@ export class InputCard {
   #options;
   #onChange;
   #kind;
-  #sample;
+  #field;
+  #typed = [0];
   #filesGiven = 0;
   #heading = element("h3", "");
   #values = element("div", "view");
@@ -35,12 +48,20 @@ export class InputCard {
   constructor({ name, type }, canBePicture, isPicture, options, onChange) {
     this.#options = options;
     this.#onChange = onChange;
-    this.#sample = type.startsWith("float") ? "wave" : "ones"; // ones are valid as indices and as masks
     this.canBePicture = canBePicture;
-    const offered = [canBePicture && "picture", this.#sample, "ones", "zeros"];
-    const kinds = Object.entries(INPUT_KINDS).filter(([kind]) => offered.includes(kind));
-    this.#kind = menu(`Feed ${name} with`, Object.fromEntries(kinds), () => onChange(this));
-    this.#kind.value = isPicture ? "picture" : this.#sample;
+    const kinds = canBePicture ? { picture: "Picture", ...VALUE_KINDS } : VALUE_KINDS;
+    this.#kind = menu(`Feed ${name} with`, kinds, () => onChange(this));
+    this.#kind.value = isPicture ? "picture" : "sample";
+    const placeholder = "Numbers, repeated to fill it";
+    this.#field = Object.assign(element("input", ""), { type: "text", ariaLabel: `Values of ${name}`, placeholder });
+    this.#field.onchange = () => {
+      try {
+        this.#typed = parseValues(this.#field.value, name, type);
+        onChange(this);
+      } catch (error) {
+        showError(error);
+      }
+    };
     const chooser = Object.assign(element("input", ""), { type: "file", accept: "image/*", hidden: true });
     chooser.onchange = () => {
       if (chooser.files?.[0]) this.take(chooser.files[0]);
@@ -51,7 +72,7 @@ export class InputCard {
     const actions = element("div", "controls", choose, element("span", "quiet hint", "or drop or paste one"), chooser);
     this.#pictureParts = element("div", "photo", this.#frame, element("div", "details", this.#caption, actions));
     const top = element("div", "row", this.#heading, this.#kind);
-    this.element = element("div", "card", top, this.#pictureParts, this.#values);
+    this.element = element("div", "card", top, this.#pictureParts, this.#field, this.#values);
   }
 
   get isPicture() {
@@ -84,12 +105,23 @@ export class InputCard {
     describe(this.#heading, name, port);
     this.#pictureParts.hidden = !asPicture;
     this.#values.hidden = asPicture;
-    if (!asPicture) {
-      const tensor = filled(port, SAMPLES[this.isPicture ? this.#sample : this.#kind.value]);
-      const remark = this.isPicture && "sample values, since this shape is not one picture";
-      this.#values.replaceChildren(listing(numbersOf(tensor), SAMPLES_SHOWN), note(remark));
-      return tensor;
-    }
+    this.#field.hidden = this.#kind.value !== "typed";
+    return asPicture ? this.#pictureFeed(dims) : this.#valuesFeed(port);
+  }
+
+  /** @param {Port} port */
+  #valuesFeed(port) {
+    const typed = this.#kind.value === "typed" ? this.#typed : undefined;
+    const tensor = filled(port, (at) => typed?.[at % typed.length] ?? sampleAt(port.type, at));
+    const { length } = tensor.data;
+    const surplus = typed && typed.length > length && `only ${length} of the ${typed.length} values fit`;
+    const remark = note(surplus, this.isPicture && "sample values, since this shape is not one picture");
+    this.#values.replaceChildren(listing(numbersOf(tensor), SAMPLES_SHOWN), remark);
+    return tensor;
+  }
+
+  /** @param {readonly number[]} dims */
+  #pictureFeed(dims) {
     const planes = planesOf(dims);
     const { canvas, pixels, changes } = fitPhoto(this.photo ?? samplePhoto(planes), planes, this.#options);
     const fits = fitsChannels(this.#options, planes.channels); // a mask beside a photo does not share its mean

@@ -76,7 +76,13 @@ def test_inputs_that_only_resemble_pictures_get_samples_and_can_still_take_one(v
     visitor.drop(png(plain(51)))
     assert "None of this model's inputs is a picture" in page.wait_for_selector("#error").inner_text()
     assert visitor.choose("Feed a with", "Picture").give(plain(51)).texts("#results .values") == ["0.2", "1"]
-    assert visitor.choose("Feed b with", "Sample zeros").texts("#results .values") == ["0.2", "0"]
+
+
+def test_typed_values_fill_an_input_if_its_type_holds_them(visitor):
+    visitor.open(text_model("uint8[5] x", "y = Identity(x)")).choose("Feed x with", "Typed values")
+    assert visitor.type("Values of x", "[7, 255]").texts("#results .values") == ["7, 255, 7, 255, 7"]
+    for word in ("256", "1.5", "cat"):
+        assert visitor.type("Values of x", f"1 {word}").texts("#error") == [f"x holds uint8, which “{word}” is not."]
 
 
 def test_every_picture_input_has_a_chooser(visitor):

@@ -34,6 +34,7 @@ def presented(tmp_path):
         ("float[10,20,4] x", "values"),
         ("float[1,16,64] x", "values"),
         ("float[1,1,64,64] mel", "values"),
+        ("float[1,3,32,64] past_key", "values"),
         ("int64[1,16,16] x", "values"),
         ("float[8,1,28,28] x", "values"),
         ("float[1,3,2,2] x", "values"),
