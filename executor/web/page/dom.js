@@ -35,9 +35,12 @@ export function canvasOf(width, height, ariaLabel) {
   return { canvas, context: /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d")) };
 }
 
+/** A long name wraps between its parts, and not within one. @param {string} name */
+export const wrappable = (name) => name.split(/(?=[_/.])/).flatMap((part) => [part, element("wbr", "")]);
+
 /** @param {HTMLElement} heading @param {string} name @param {{type: string, dims: readonly number[]}} tensor */
 export function describe(heading, name, { type, dims }) {
-  heading.replaceChildren(name, " ", element("span", "quiet", `${type} ${dims.join(" × ") || "scalar"}`));
+  heading.replaceChildren(...wrappable(name), " ", element("span", "quiet", `${type} ${dims.join(" × ") || "scalar"}`));
 }
 
 /** @param {unknown} error */

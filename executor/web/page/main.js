@@ -1,6 +1,6 @@
 // Starts the page, and takes the files that are dropped or pasted on it.
 import { Bench } from "./bench.js";
-import { byId, showError } from "./dom.js";
+import { byId, showError, wrappable } from "./dom.js";
 import { loadModel, PLAN_URL, showBackend } from "./loading.js";
 
 /** From the start, since a browser would leave the page to show a dropped file. @param {Bench["take"]} take */
@@ -31,7 +31,8 @@ async function start() {
   });
   const model = await loadModel("auto"); // first, since the player has the words for a missing or damaged file
   const { presentation, backends } = await (await fetch(PLAN_URL)).json();
-  document.title = byId("name").textContent = model.name || "texelrt";
+  const title = (document.title = model.name || "texelrt");
+  byId("name").replaceChildren(...wrappable(title));
   bench = new Bench(model, presentation);
   showBackend(model.backend, "webgpu" in backends, (other) => bench.replace(other));
   byId("waiting").hidden = true;

@@ -21,6 +21,17 @@ function nearestIn(size, { min, max, step }) {
   return min + step * Math.max(0, Math.min(Math.round((size - min) / step), Math.floor((max - min) / step)));
 }
 
+/** The first of the two axes of a picture's height and width. @param {readonly number[]} dims */
+const heightAxis = (dims) => dims.length - (planesOf(dims).channelsLast ? 3 : 2);
+
+/** The model's name for an axis, or else words for it. @param {TensorInfo} input @param {number} axis */
+function axisText(input, axis) {
+  const { name, dims } = input, key = keyOf(input, axis);
+  if (key !== `${name}[${axis}]`) return key;
+  const side = dims.length === 4 && takesPicture(dims) && ["Height", "Width"][axis - heightAxis(dims)];
+  return `${side || `Axis ${axis}`} of ${name}`;
+}
+
 /** @param {TensorInfo} input */
 function shapeText({ dims, ranges }) {
   return dims.map((size, axis) => (ranges?.[axis] ? `${ranges[axis].min}..${ranges[axis].max}` : size)).join(" × ");
@@ -33,7 +44,7 @@ function shapeText({ dims, ranges }) {
 function followPhoto(input, { isPicture, photo }, chosen) {
   const { dims, ranges = [] } = input;
   if (!isPicture || !photo || !takesPicture(dims)) return;
-  const first = dims.length - (planesOf(dims).channelsLast ? 3 : 2);
+  const first = heightAxis(dims);
   const sides = [photo.image.height, photo.image.width].map((side, at) => {
     const axis = first + at, range = ranges[axis], fixed = range ? chosen.get(keyOf(input, axis)) : dims[axis];
     const { min, max } = fixed === undefined ? /** @type {SizeRange} */ (range) : { min: fixed, max: fixed };
@@ -83,7 +94,7 @@ class ShapeSet {
         onChange();
       };
       this.#fields.set(key, field);
-      this.element.append(labelled(`${key} (${min} to ${max})`, field));
+      this.element.append(labelled(`${axisText(input, axis)} (${min} to ${max})`, field));
     }));
   }
 

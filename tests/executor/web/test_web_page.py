@@ -42,11 +42,13 @@ def test_a_dropped_image_is_classified(visitor):
 
 @pytest.mark.large
 @pytest.mark.skipif(not real_inputs.SHARED_DATA.is_dir(), reason="the photos in ../shared/data are absent")
-def test_a_trained_resnet_names_the_photos(visitor):
+@pytest.mark.parametrize("webgpu", [False, True])
+def test_a_trained_resnet_names_the_photos(visitor, webgpu):
     labels = (real_inputs.SHARED_DATA / "imagenet-labels.txt").read_text(encoding="utf-8").splitlines()
     picture = {"mean": resnet.MEAN, "std": resnet.STD, "crop": True}
-    visitor.page.set_default_timeout(180_000)
-    visitor.open(resnet.build(18, resnet.pretrained_weights(18)), labels=labels, picture=picture)
+    visitor.page.set_default_timeout(400_000)
+    visitor.open(resnet.build(18, resnet.pretrained_weights(18)), labels=labels, picture=picture, webgpu=webgpu)
+    assert not webgpu or visitor.page.get_by_label("Runs on").input_value() == "webgpu"
     for file, label in real_inputs.PHOTO_LABELS.items():
         visitor.page.set_input_files("input[type=file]", real_inputs.SHARED_DATA / "photos" / file)
         assert visitor.settle(file).texts(".ranking .label")[0] == label
@@ -145,10 +147,11 @@ def test_a_picture_takes_the_nearest_set_of_shapes_unless_one_is_chosen(visitor)
 
 def test_ranges_follow_the_picture_until_a_size_is_typed(visitor):
     shapes = {"x": ((1, 4), 3, range(8, 65, 4), (8, 40))}
-    visitor.open(text_model("float[n,3,height,width] x", "y = Identity(x)"), shapes=shapes)
+    visitor.open(text_model("float[n,3,height,?] x", "y = Identity(x)"), shapes=shapes)
     small, large = random_pixels(12, 17, 3), random_pixels(50, 100, 3)
     np.testing.assert_array_equal(visitor.give(small, "small.png").pixels(), small)
     assert visitor.give(large, "large.png").pixels().shape == (20, 40, 3)
+    assert visitor.page.get_by_label("Width of x (8 to 40)").input_value() == "40"
     for typed, shape in (("13", (12, 24, 3)), ("999", (64, 40, 3)), ("", (20, 40, 3))):
         assert visitor.type("height (8 to 64)", typed).pixels().shape == shape
         assert visitor.page.get_by_label("height (8 to 64)").input_value() == str(shape[0])
