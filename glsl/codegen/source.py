@@ -39,9 +39,10 @@ def number(value: float, kind: Kind = INDEX) -> str:
 
 
 def _double_literal(value: float) -> str:
+    """NVIDIA's OpenGL can miss a decimal by a bit, so only small whole numbers and their halves are written so."""
     low, high = struct.unpack("<2I", struct.pack("<d", value))
-    if (low or high) and not 1e-300 < abs(value) < 1e300:
-        return f"packDouble2x32(uvec2({low:#x}u, {high:#x}u))"
+    if (low or high) and not (0 < abs(value) < 2**31 and value % 0.5 == 0):
+        return f"double_of_bits(uvec2({low:#x}u, {high:#x}u))"
     return f"({value!r}lf)" if value < 0 else f"{value!r}lf"
 
 

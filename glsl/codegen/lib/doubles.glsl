@@ -32,7 +32,9 @@ double double_with_sign_of(double x, double from) {
 }
 
 // Both words are hidden, or a compiler could still tell that two values are equal or that one is zero.
-double double_sealed(double x) { return packDouble2x32(unpackDouble2x32(x) + floatBitsToUint(sealed(0.0))); }
+double double_of_bits(uvec2 bits) { return packDouble2x32(bits + floatBitsToUint(sealed(0.0))); }
+
+double double_sealed(double x) { return double_of_bits(unpackDouble2x32(x)); }
 
 double double_sealed_apart(double x) { return packDouble2x32(unpackDouble2x32(x) + floatBitsToUint(sealed_apart(0.0))); }
 

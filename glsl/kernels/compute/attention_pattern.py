@@ -12,6 +12,7 @@ from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.kinds import DType
 from texelrt.glsl.ir.sizes import (
+    hint,
     is_free,
 )
 from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, kernel_result
@@ -20,6 +21,7 @@ from texelrt.glsl.kernels.compute import attention, attention_matrix, split_atte
 from texelrt.glsl.kernels.compute.attention import DOT_PRODUCT, MOST_MASKS, AttentionProblem
 
 _LONGEST_CHAIN = 6
+_LEAST_SPLIT_FLOPS = 400_000  # for each processor
 
 
 def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] | None:
@@ -92,7 +94,9 @@ def _in_tiles(plain: attention.Attention, inputs: list[Tensor], dtype: DType) ->
     trace, problem = current(), plain.attention
     target, shape = trace.target, (*problem.scores_shape[:-1], problem.value_depth)
     offered = attention_matrix.candidates(problem, target, target.half)
-    default = None if target.software else next(iter(offered), None)
+    # On a small problem, splitting the operands gains no time for the digits that it loses.
+    pays = target.half or hint(plain.flops) >= _LEAST_SPLIT_FLOPS * target.processors
+    default = next(iter(offered), None) if pays and not target.software else None
     tile = trace.choose(problem.name, lambda: list(offered), default) if offered else None
     if tile is None:
         return kernel_result(plain, inputs, shape, dtype)
