@@ -7,8 +7,9 @@ from statistics import median
 
 import numpy as np
 import onnx
+from onnx import helper
 
-from texelrt.models.builder import GraphBuilder
+from texelrt.models.builder import OPSET
 from texelrt.tuning.profiling import TimedSession
 
 SIZE = 4096
@@ -16,15 +17,16 @@ RUNS = 20
 _TOLERANCES = {"fp32": 1e-4, "fp16": 2e-3}
 
 
-def square_product(size: int) -> onnx.ModelProto:
-    graph = GraphBuilder("matmul")
-    graph.node("MatMul", graph.input("a", [size, size]), graph.input("b", [size, size]))
-    return graph.finish("y", [size, size])
+def _product(dtype: np.dtype) -> onnx.ModelProto:
+    kind = helper.np_dtype_to_tensor_dtype(dtype)
+    a, b, y = (helper.make_tensor_value_info(name, kind, [SIZE, SIZE]) for name in "aby")
+    graph = helper.make_graph([helper.make_node("MatMul", ["a", "b"], ["y"])], "matmul", [a, b], [y])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
 
 def texelrt_seconds(a: np.ndarray, b: np.ndarray, backend: str, precision: str) -> tuple[float, float, np.ndarray]:
     """Of the product's pass, and of all the passes."""
-    with TimedSession(square_product(SIZE), backend=backend, precision=precision) as session:
+    with TimedSession(_product(a.dtype), backend=backend, precision=precision) as session:
         # Feeds that stay on the device keep the GPU busy, and so its clocks up.
         feeds = {"a": session.to_device(a), "b": session.to_device(b)}
         (result,) = session.run(None, feeds)
@@ -32,11 +34,11 @@ def texelrt_seconds(a: np.ndarray, b: np.ndarray, backend: str, precision: str) 
     return median(map(max, runs)), median(map(sum, runs)), result
 
 
-def cublas_seconds(a: np.ndarray, b: np.ndarray, precision: str) -> tuple[float, np.ndarray]:
+def cublas_seconds(a: np.ndarray, b: np.ndarray) -> tuple[float, np.ndarray]:
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = False
-    left, right = (torch.from_numpy(x).to("cuda", torch.half if precision == "fp16" else torch.float) for x in (a, b))
+    left, right = torch.from_numpy(a).cuda(), torch.from_numpy(b).cuda()
     times = []
     for _ in range(10 * RUNS):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -54,8 +56,10 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--precision", choices=_TOLERANCES, default="fp32")
     arguments = parser.parse_args(argv)
     a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
+    if arguments.precision == "fp16":
+        a, b = a.astype(np.float16), b.astype(np.float16)
     *ours, got = texelrt_seconds(a, b, arguments.backend, arguments.precision)
-    theirs, expected = cublas_seconds(a, b, arguments.precision)
+    theirs, expected = cublas_seconds(a, b)
     error = np.linalg.norm(got - expected) / np.linalg.norm(expected)
     if not error < _TOLERANCES[arguments.precision]:
         raise SystemExit(f"the results differ by {error:.1e}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -58,8 +59,12 @@ class SessionDescription:
         self._note_providers(providers)
 
     def _note_providers(self, providers: Sequence[Any] | None) -> None:
-        """Each is a name, or a name with its options."""
-        self._was_asked_for_cpu = any(
+        """Each is a name, or a name with its options. Only onnxruntime's clients expect to find the CPU's listed."""
+        runtime = sys.modules.get("onnxruntime")
+        stands_in = (
+            runtime is not sys.modules["texelrt"] and getattr(runtime, "InferenceSession", None) in type(self).__mro__
+        )
+        self._was_asked_for_cpu = stands_in and any(
             CPU_PROVIDER in (each if isinstance(each, tuple | list) else [each]) for each in providers or ()
         )
 

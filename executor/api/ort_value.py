@@ -61,7 +61,8 @@ class OrtValue:
     _handle = 0
 
     def __init__(self, value: Array | DeviceTensor | list[Any] | None, device_type: str = "cpu") -> None:
-        self._value, self._device_type = value, device_type.lower()
+        self._value = np.asarray(value) if isinstance(value, np.generic) else value
+        self._device_type = device_type.lower()
 
     @classmethod
     def ortvalue_from_numpy(
@@ -214,7 +215,7 @@ def value_at(pointer: int, device_type: str, element_type: Any, shape: Sequence[
 
 def _sizes(shape: Sequence[int], subject: str) -> tuple[int, ...]:
     try:
-        sizes = tuple(map(operator.index, shape))
+        sizes = tuple(map(operator.index, [shape] if isinstance(shape, int) else shape))
     except TypeError:
         sizes = (-1,)
     if any(size < 0 for size in sizes):

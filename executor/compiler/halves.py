@@ -10,6 +10,8 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+import numpy as np
+
 from texelrt.compiler.magnitudes import (
     FED,
     QUOTIENTS,
@@ -81,8 +83,13 @@ def choose_halves(outputs: Sequence[Tensor], kept: Sequence[Tensor], resident: C
 
 
 def _has_ordinary_inputs(tensor: Tensor, magnitudes: Mapping[Tensor, Magnitude]) -> bool:
-    assert tensor.kernel is not None
-    return all(magnitude_of_input(each, magnitudes).is_ordinary for each in tensor.inputs[: tensor.kernel.operands])
+    kernel = tensor.kernel
+    assert kernel is not None
+    for source in tensor.inputs[: kernel.operands]:
+        magnitude = magnitude_of_input(source, magnitudes)
+        if not magnitude.is_ordinary or (magnitude.fed and not kernel.rounds_feeds and source.dtype != np.float16):
+            return False
+    return True
 
 
 def _needs_of_inputs(tensor: Tensor, need: _Need) -> Iterator[tuple[Tensor, _Need]]:

@@ -56,7 +56,7 @@ class Repeat:
             workspace.check_ranges(segment, feeds)
         for name, flat in self._uploads:
             flat.write(feed_texels(feeds[name], name, flat.layout))
-        self._commands.run((), ())
+        self._commands.run((), [])
         if segment.fault_flags is not None:
             workspace.check_faults(segment)
         for flat, dtype in self._results:

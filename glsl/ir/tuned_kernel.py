@@ -24,6 +24,11 @@ class TunedKernel(ABC):
         return None
 
     @property
+    def rounds_feeds(self) -> bool:
+        """Whether operands that hold a feed's own values may be halves too."""
+        return True
+
+    @property
     def takes_tail(self) -> bool:
         """Whether what follows it may be computed in its pass."""
         return True

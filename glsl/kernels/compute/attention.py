@@ -112,6 +112,11 @@ class AttentionKernel(ShaderKernel):
         return 3
 
     @property
+    def rounds_feeds(self) -> bool:
+        """The exponential magnifies the rounding of large queries and keys, and nothing bounds a feed's."""
+        return False
+
+    @property
     def scaled_by(self) -> tuple[int, ...]:
         return (2,)
 

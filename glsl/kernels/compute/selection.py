@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
+
 from texelrt.glsl.ir.tensor import Tensor, kernel_result
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.compute import costs, gemm_matrix, gemv, winograd
@@ -67,7 +69,9 @@ _SOFTWARE_BLOCKINGS = (Blocking(1, 1, 1, 16, 1), Blocking(4, 1, 8, 2, 1))
 
 
 @lru_cache(maxsize=1024)
-def candidates(product: Product, target: Target, plain_weights: bool) -> tuple[Candidate, ...]:
+def candidates(
+    product: Product, target: Target, plain_weights: bool, fits_halves: bool = True
+) -> tuple[Candidate, ...]:
     """Those that fit the device, the most promising first. Weights are plain if they can be transformed beforehand."""
     sizes, fitting = product.sizes, list[Candidate]()
     for blocking in (*(_IMAGE_BLOCKINGS if sizes.rows_adjacent else _MATRIX_BLOCKINGS), *_SHARED_BLOCKINGS):
@@ -78,7 +82,7 @@ def candidates(product: Product, target: Target, plain_weights: bool) -> tuple[C
         for strips in (each.suited_to(product) for each in offered):
             if strips.shared_bytes(target.computes_half) <= target.shared_bytes:
                 fitting.append(strips)
-    fitting += gemm_matrix.candidates(product, target, target.half)
+    fitting += gemm_matrix.candidates(product, target, target.half and fits_halves)
     ranked = sorted(dict.fromkeys(fitting), key=lambda each: costs.cycles(costs.job(each, product, target)))
     unsplit = next(each for each in ranked if not isinstance(each, Fragments) or each.half)
     if isinstance(unsplit, Strips):  # split operands gain little on it, and their errors add up in a deep network
@@ -89,7 +93,9 @@ def candidates(product: Product, target: Target, plain_weights: bool) -> tuple[C
 def multiply(product: Product, a: Tensor, b: Tensor) -> Tensor:
     trace, plain_weights = current(), b.constant and not b.is_packed
     target = trace.target
-    ranked = candidates(product.typical(), target, plain_weights)
+    # A product of two activations, such as a Gram matrix, may be of any size, unless the model has it in 16 bits.
+    fits_halves = b.constant or a.dtype == b.dtype == np.float16
+    ranked = candidates(product.typical(), target, plain_weights, fits_halves)
     streaming = gemv.candidates(product, b, target)
     offered: list[Candidate | Streaming] = [*ranked, *streaming] if target.software else [*streaming, *ranked]
     chosen = trace.choose(product.problem, lambda: offered, offered[0])

@@ -35,12 +35,26 @@ def test_the_constructors_keywords_and_the_attributes_that_clients_read(runtime,
     session = runtime.InferenceSession(path_or_bytes=path, providers=asked, disabled_optimizers=["A"], unheard_of=1)
     assert_same(session.run(None, {"x": X, "unused": None}), [2 * X])
     assert (session._model_path, runtime.InferenceSession(DOUBLE)._model_path) == (str(path), None)
-    assert session._providers == session.get_providers() and session._providers[-1] == "CPUExecutionProvider"
+    assert session._providers == session.get_providers()
     assert session._provider_options == {name: {} for name in session._providers}
     assert [each.name for each in (*session._inputs_meta, *session._outputs_meta)] == ["x", "y"]
     assert (session._model_meta.graph_name, session._sess_options.enable_profiling) == ("g", False)
     assert (session.end_profiling(), session.get_profiling_start_time_ns()) == ("", 0)
     assert runtime.get_build_info().startswith("ORT Build Info: ")
+
+
+def test_the_cpus_provider_is_listed_only_for_onnxruntimes_clients():
+    def listed():
+        return texelrt.InferenceSession(DOUBLE, providers=["CPUExecutionProvider"]).get_providers()
+
+    assert listed() == ["TexelExecutionProvider"]
+    with texelrt.replace_onnxruntime():
+        assert listed() == ["TexelExecutionProvider", "CPUExecutionProvider"]
+
+
+def test_a_value_takes_a_bare_size_and_a_numpy_scalar():
+    assert texelrt.OrtValue.ortvalue_from_shape_and_type(3, np.float32).shape() == [3]
+    assert texelrt.OrtValue(np.float32(3)).numpy() == 3
 
 
 def test_a_session_takes_one_model_and_warns_of_a_misspelt_keyword(caplog):

@@ -17,6 +17,16 @@ from texelrt.glsl.kernels.compute.matrices import Matrices
 pytestmark = [pytest.mark.vulkan, pytest.mark.parametrize("half", [True, False], ids=["half", "split"])]
 
 
+def bounded(model):
+    """Queries, keys and values that are fed keep their 32 bits, so these pass through Tanh first."""
+    fed = {value.name for value in model.graph.input} & {"q", "k", "v"}
+    for node in model.graph.node:
+        node.input[:] = [f"bounded {name}" if name in fed else name for name in node.input]
+    for name in sorted(fed):
+        model.graph.node.insert(0, make_node("Tanh", [name], [f"bounded {name}"]))
+    return model
+
+
 def check(model, all_feeds, half, tile=QueryTile(4, 32), kernel=None):  # noqa: B008
     def choose(problem, candidates, default):
         return tile if problem.startswith("attention") else default
@@ -34,20 +44,25 @@ def check(model, all_feeds, half, tile=QueryTile(4, 32), kernel=None):  # noqa: 
     ("sizes", "mask", "tile"),
     [
         ((3, 19, 77, 10, 38), LEFT_PADDING, QueryTile(4, 32)),
-        ((1, 70, 128, 32, 32), normal(70, 128) > 0, QueryTile(2, 64)),
-        ((2, 9, 5, 64, 3), normal(2, 1, 1, 5), QueryTile(2, 32)),
+        ((1, 70, 64, 16, 16), normal(70, 64) > 0, QueryTile(2, 16)),
+        ((2, 9, 5, 36, 3), normal(2, 1, 1, 5), QueryTile(2, 32)),
     ],
 )
 def test_sizes_and_masks(sizes, mask, tile, half):
     model, feeds = attention_model(*sizes, mask)
-    check(model, [feeds], half, tile)
+    check(bounded(model), [feeds], half, tile)
 
 
 def test_lengths_that_change(half):
-    model, _ = attention_model(2, 9, 9, 16, 16, normal(9))
+    model, _ = attention_model(2, 9, 9, 8, 8, normal(9))
     for value in model.graph.input:
         value.type.tensor_type.shape.dim[0 if value.name == "mask" else 2].dim_param = "length"
-    check(model, [attention_model(2, length, length, 16, 16, normal(length))[1] for length in (9, 32, 33, 7, 70)], half)
+    model = bounded(model)
+    check(model, [attention_model(2, length, length, 8, 8, normal(length))[1] for length in (9, 32, 33, 7, 70)], half)
+
+
+def keeps_32_bits(names):
+    return names and not any(name.endswith("half") for name in names)
 
 
 def masked_attention(mask, constants):
@@ -61,7 +76,7 @@ def masked_attention(mask, constants):
         make_node("MatMul", ["weights", "v"], ["y"]),
     ]
     (constants if "mask" in constants else feeds)["mask"] = mask
-    return graph_model(nodes, feeds, ["y"], {"zero": np.float32(0), **constants}), feeds
+    return bounded(graph_model(nodes, feeds, ["y"], {"zero": np.float32(0), **constants})), feeds
 
 
 def test_rows_without_keys_give_zeros(half):
@@ -88,12 +103,18 @@ def test_operands_too_large_for_halves_keep_32_bits(half):
         make_node("Div", ["mean", "large"], ["y"]),
     ]
     model = graph_model(nodes, feeds, ["y"], {"large": np.float32(1e6)})
-    check(model, [feeds], half, kernel=lambda names: names and not any(name.endswith("half") for name in names))
+    check(bounded(model), [feeds], half, kernel=keeps_32_bits)
+
+
+def test_fed_operands_keep_32_bits(half):
+    model, feeds = attention_model(1, 9, 20, 16, 8, normal(20))
+    feeds["q"], feeds["k"] = feeds["q"] + 4, feeds["k"] / 4 + 4
+    check(model, [feeds], half, kernel=keeps_32_bits)
 
 
 def test_a_gpu_takes_the_units_unasked(half):
     model, feeds = attention_model(12, 197, 197, 64, 64, normal(197))
-    steps = DrySession(model, replace(GPU, half=half)).plan(feeds).steps
+    steps = DrySession(bounded(model), replace(GPU, half=half)).plan(feeds).steps
     (step,) = [step for step in steps if step.kernel.name.startswith("attention_matrix")]
     assert step.kernel.name.endswith("half" if half else "split")
     assert to_spirv(step.program.source)

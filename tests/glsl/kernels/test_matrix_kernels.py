@@ -1,7 +1,10 @@
 """Products on the matrix units. A recent lavapipe has them for halves; split operands need a GPU with bfloat16."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from gl_application import parse
 from harness import Session, assert_same, graph_model, normal, reference
 from onnx.helper import make_node
 from planning_tools import model_of
@@ -86,6 +89,15 @@ def test_infinities_and_nan_survive_and_keep_to_their_rows(variant):
     model, feeds = model_of("y = MatMul(x, w)", {"x": (19, 37)}, w=weights)
     feeds["x"][[2, 5, 18], [36, 0, 7]] = np.inf, -np.inf, np.nan
     assert_same(run(model, [feeds], variant), reference(model, feeds), atol=3e-2 if variant.half else 3e-4)
+
+
+@pytest.mark.parametrize(("element", "operands"), [("float", "split"), ("float16", "half")])
+def test_a_product_of_activations_is_in_halves_only_if_the_model_has_them(element, operands):
+    square = f"{element}[1024, 1024]"
+    model = parse(f"({square} a, {square} b) => ({square} y) {{ y = MatMul(a, b) }}")
+    feeds = dict.fromkeys("ab", np.ones((1024, 1024), np.float32 if element == "float" else np.float16))
+    *_, product = DrySession(model, replace(GPU, half=True)).plan(feeds).steps
+    assert product.kernel.name.endswith(operands)
 
 
 def test_large_products_take_the_units_but_whole_numbers_never_do():
