@@ -1,4 +1,4 @@
-"""Published models at changing sizes and with a state, in Chromium on each backend. Select them with `-m large`."""
+"""Whole models at changing sizes and with a state, in Chromium on each backend. Select them with `-m large`."""
 
 import numpy as np
 import onnx
@@ -7,6 +7,7 @@ import real_inputs
 import real_models
 from chromium import BACKENDS
 from harness import reference
+from planning_tools import Llama
 
 pytestmark = pytest.mark.large
 
@@ -57,3 +58,24 @@ def test_silero_carries_its_state_over_all_of_an_utterance(browser):
     assert len(steps) > 50 and np.min(expected) < 0.1 < 0.9 < np.max(expected)
     np.testing.assert_allclose([outputs["output"] for outputs in results], expected, atol=TOLERANCE)
     assert_close(last["state"], state)
+
+
+def test_a_llama_generates_with_its_cache_on_the_gpu(browser):
+    llama = Llama(layers=2, heads=4, cached_heads=2, head_size=16, inner=96, vocabulary=200)
+    model, prompt = llama.graph(), [[5, 17, 3, 99, 42, 7, 150]]
+    model.graph.node.append(onnx.helper.make_node("Gather", ["logits", "last"], ["final"], axis=1))
+    model.graph.node.append(onnx.helper.make_node("ArgMax", ["final"], ["next"], axis=2, keepdims=0))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1]), "last"))
+    model.graph.output.append(onnx.ValueInfoProto(name="next"))
+    shapes = {"input_ids": (1, (1, 16)), llama.past_names[0]: (1, 2, (0, 64), 16), "attention_mask": (1, "past+length")}
+    carried = dict(zip([*llama.present_names, "next"], [*llama.past_names, "input_ids"], strict=True))
+    steps = [llama.token_feeds(prompt, 0), *[llama.token_feeds([[0]], past) for past in range(7, 40)]]
+    tokens, *_ = [step.pop("input_ids") for step in steps]
+    state = dict(zip(carried.values(), [*llama.cache(), tokens], strict=True))
+    *results, last = browser.run_carrying(browser.export(model, shapes=shapes), state, steps, carried)
+    for outputs, step in zip(results, steps, strict=True):
+        logits, *following = reference(model, state | step)
+        state = dict(zip(state, following, strict=True))
+        assert_close(outputs["logits"], logits)
+    for name, expected in state.items():
+        assert_close(last[name], expected)
