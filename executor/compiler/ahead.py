@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.plan import Answer, HostCall, Loop, Read, Segment, Stored
 from texelrt.compiler.recorder import NeedsRunError, Recorder, Runner, TraceTrip
 from texelrt.compiler.variation import Variation
+from texelrt.glsl.errors import UnsupportedError
+from texelrt.glsl.ir.faults import in_one_word
+from texelrt.glsl.ir.kinds import DType
 from texelrt.glsl.ir.sizes import is_free, is_literal
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.target import Target
@@ -31,10 +34,15 @@ class _AheadRecorder(Recorder):
     def join(self, parts: Sequence[Tensor], axis: int, plain: Callable[[], Tensor]) -> Tensor:
         return plain()
 
+    def _has_narrow_port(self, dtype: DType) -> bool:
+        return self.target.pairs(dtype) and dtype.kind != "f"
+
     def _ask(self, segment: Segment, trace_trip: TraceTrip | None = None) -> Answer:
         """No run will show that a scanned item's size changes, but the body's formulas do."""
         answer, question = super()._ask(segment, trace_trip), segment.question
         if isinstance(question, Loop):
+            if any(self.target.pairs(dtype) for dtype, _ in answer.types):
+                raise UnsupportedError("a browser bundle that computes in 64 bits cannot carry such integers in a loop")
             for place in _free_scanned_axes(question):
                 self.variation.assume_free(place, place)
         return answer
@@ -47,6 +55,8 @@ class _AheadRecorder(Recorder):
         )
         if self.runner is None or not is_playable:
             raise NeedsRunError("it needs a run-time value on the host")
+        if isinstance(question, Read) and self._has_narrow_port(asked[0].dtype):
+            asked = [in_one_word(asked[0])]
         self._cuts += 1
         changes = self._changes(with_feeds=isinstance(question, Loop))
         return self._segment(asked, changes, question, host_values.has_no_texels, [])
@@ -74,6 +84,11 @@ class AheadCompiler(Compiler):
     def __init__(self, model: Model, target: Target, limits: Limits) -> None:
         super().__init__(model, target, limits, reuse_memory=False)
         self.planner.keeps_to_class = False  # each further plan would have to be downloaded
+
+    def widened(self) -> AheadCompiler:
+        wide = AheadCompiler(self.model, replace(self.target, wide_integers=True), self.limits)
+        wide.constants = self.constants
+        return wide
 
     def dead_end(self) -> Segment:
         """After a trace has failed: an empty segment, which joins the plan where that happened and has its guards."""

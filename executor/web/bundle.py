@@ -185,9 +185,8 @@ class Plans:
         size = self._table.size
         for name, lo, hi, origin, message in segment.feed_ranges:
             yield {"name": name, "min": size(lo), "max": size(hi), "message": self._message(origin, message)}
-        for name, stored in segment.uploads.items():
-            dtype = stored.dtype
-            if name in plan.inputs and not is_float(dtype):
+        for name, (_, dtype) in plan.inputs.items():
+            if name in segment.uploads and not is_float(dtype):
                 is_wide = kind_of(dtype) in (LONG, ULONG)
                 lo, hi = DEVICE_RANGES[kind_of(dtype)] if is_wide else integer_range(dtype)
                 text = f"a value does not fit {'the 32 bits that it has on the GPU' if is_wide else dtype.name}"

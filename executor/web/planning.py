@@ -15,7 +15,7 @@ from texelrt.compiler.plan import Branches, Segment
 from texelrt.compiler.recorder import NeedsRunError
 from texelrt.compiler.variation import Variation
 from texelrt.glsl.errors import InputError, LimitError, ModelError, TexelError, UnsupportedError
-from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, is_numeric, kind_of
+from texelrt.glsl.ir.kinds import DEVICE_RANGES, LONG, ULONG, DType, Shape, TooWideError, is_numeric, kind_of
 from texelrt.glsl.ir.sizes import is_free
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.loading.graph import Graph
@@ -73,6 +73,14 @@ def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
 
 
 def plan_for_browser(compiler: AheadCompiler, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
+    """It computes in 64 bits if any trace shows the need."""
+    try:
+        return _plan(compiler, inputs, names)
+    except TooWideError:
+        return _plan(compiler.widened(), inputs, names)
+
+
+def _plan(compiler: AheadCompiler, inputs: Mapping[str, InputType], names: Sequence[str]) -> BrowserPlan:
     """Where no size is free and nothing has to be read back, loops unroll into one segment."""
     shapes = shapes_at(inputs, typical_sizes(inputs))
     feeds = {name: Feed(shapes[name], each.dtype) for name, each in inputs.items()}
@@ -162,7 +170,7 @@ class _Search:
         except NeedsRunError as error:
             raise UnsupportedError(f"{error}, {_ADVICE}") from None
         except (InputError, LimitError, ModelError) as error:
-            if not rehearsal.has_guessed:
+            if not rehearsal.has_guessed or isinstance(error, TooWideError):
                 raise self._in_range(error, gap.point) from None
             plan.coverage.failures[self.compiler.dead_end()] = error  # values may never lead here
         else:
