@@ -9,9 +9,7 @@ import numpy as np
 
 from texelrt.glsl.ir.algebra import call
 from texelrt.glsl.ir.kinds import is_float
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-)
+from texelrt.glsl.ir.sizes import ceil_div
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import expand

@@ -6,9 +6,7 @@ from math import prod
 
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
-from texelrt.glsl.ir.sizes import (
-    is_literal,
-)
+from texelrt.glsl.ir.sizes import is_literal
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require
 from texelrt.ops.registry import Ints, Value, operator

@@ -8,14 +8,7 @@ from itertools import accumulate
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import clamp, maximum, minimum, select
 from texelrt.glsl.ir.expr import Expr
-from texelrt.glsl.ir.sizes import (
-    at_most,
-    ceil_div,
-    greatest,
-    is_free,
-    least,
-    same_shape,
-)
+from texelrt.glsl.ir.sizes import at_most, ceil_div, greatest, is_free, least, same_shape
 from texelrt.glsl.ir.tensor import Tensor, compute
 from texelrt.glsl.ir.views import Span
 from texelrt.ops.common import axes_in, axis_of, moves_elements, require, scalar

@@ -11,9 +11,7 @@ import numpy as np
 
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import FLOAT, Array, is_float
-from texelrt.glsl.ir.sizes import (
-    hint,
-)
+from texelrt.glsl.ir.sizes import hint
 from texelrt.glsl.ir.tensor import Tensor, ancestors
 
 # Halves lose digits below 6e-5 and end at 65,504, and a product's sum needs room above its operands.

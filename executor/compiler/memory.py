@@ -10,10 +10,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from texelrt.compiler.plan import Extent, Slot
-from texelrt.glsl.ir.sizes import (
-    greatest,
-    hint,
-)
+from texelrt.glsl.ir.sizes import greatest, hint
 
 _SLOTS_CONSIDERED = 32  # keeps planning linear where very many tensors are alive at once
 

@@ -15,11 +15,7 @@ from texelrt.glsl.codegen.fusion import Fusion
 from texelrt.glsl.codegen.layout import Layout, Reordered
 from texelrt.glsl.ir.expr import Expr, postorder
 from texelrt.glsl.ir.index import steps_by_one
-from texelrt.glsl.ir.sizes import (
-    hint,
-    is_literal,
-    same_shape,
-)
+from texelrt.glsl.ir.sizes import hint, is_literal, same_shape
 from texelrt.glsl.ir.tensor import Read, Tensor, ancestors, axes_of
 from texelrt.glsl.target import Target
 

@@ -16,11 +16,7 @@ from texelrt.glsl.codegen.source import Interface, Kernel
 from texelrt.glsl.errors import TexelError
 from texelrt.glsl.ir.formulas import Formulas, checker
 from texelrt.glsl.ir.kinds import Array, DType, Shape
-from texelrt.glsl.ir.sizes import (
-    Guard,
-    hint,
-    is_free,
-)
+from texelrt.glsl.ir.sizes import Guard, hint, is_free
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import FeedRange, HostFunction, Message
 from texelrt.glsl.target import Backend, Target

@@ -31,14 +31,7 @@ from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.reduce import reduce
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    greatest,
-    hint,
-    is_free,
-    same_shape,
-    value_of,
-)
+from texelrt.glsl.ir.sizes import ceil_div, greatest, hint, is_free, same_shape, value_of
 from texelrt.glsl.ir.tensor import Tensor, ancestors
 from texelrt.glsl.ir.tracing import Check, current
 from texelrt.glsl.target import Target

@@ -6,9 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.sizes import (
-    same,
-)
+from texelrt.glsl.ir.sizes import same
 from texelrt.glsl.ir.tensor import Tensor, axes_of
 from texelrt.glsl.ir.views import regrouped
 

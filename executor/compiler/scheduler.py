@@ -15,13 +15,7 @@ from texelrt.compiler.reordering import Chain, Link, axis_at_destination, destin
 from texelrt.glsl.codegen.layout import flat_axis, quads
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    hint,
-    same,
-    same_shape,
-    value_of,
-)
+from texelrt.glsl.ir.sizes import ceil_div, hint, same, same_shape, value_of
 from texelrt.glsl.ir.tensor import Read, Rows, Tensor, ancestors, axes_of
 from texelrt.glsl.target import Target
 

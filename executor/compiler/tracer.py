@@ -12,9 +12,7 @@ from texelrt.compiler.diagnosis import diagnose
 from texelrt.compiler.residents import Residents
 from texelrt.glsl.errors import LimitError, ModelError, TexelError, UnsupportedError, error_at, has_origin
 from texelrt.glsl.ir.kinds import Array, DType
-from texelrt.glsl.ir.sizes import (
-    is_free,
-)
+from texelrt.glsl.ir.sizes import is_free
 from texelrt.glsl.ir.tensor import Tensor, constant, weight
 from texelrt.glsl.ir.tracing import Trace
 from texelrt.limits import Limits

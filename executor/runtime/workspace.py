@@ -29,10 +29,7 @@ from texelrt.device.protocol import Block, Commands, CompiledProgram, Device, Fl
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import InputError, LimitError, error_at
 from texelrt.glsl.ir.kinds import Array, DType
-from texelrt.glsl.ir.sizes import (
-    Dim,
-    is_free,
-)
+from texelrt.glsl.ir.sizes import Dim, is_free
 from texelrt.glsl.ir.tracing import Message
 from texelrt.glsl.target import Backend, Target
 from texelrt.limits import Limits

@@ -12,12 +12,7 @@ from texelrt.glsl.ir.expr import Expr, postorder
 from texelrt.glsl.ir.kinds import BOOL, FLOAT, GLSL_TYPES, INDEX, INT
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.reduce import neutral
-from texelrt.glsl.ir.sizes import (
-    at_most,
-    ceil_div,
-    hint,
-    is_literal,
-)
+from texelrt.glsl.ir.sizes import at_most, ceil_div, hint, is_literal
 
 
 class Emitter:

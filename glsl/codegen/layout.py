@@ -23,14 +23,7 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.index import divide, flatten, unflatten
 from texelrt.glsl.ir.interning import cached
 from texelrt.glsl.ir.kinds import FLOAT, Array, DType, Shape, kind_of
-from texelrt.glsl.ir.sizes import (
-    at_most,
-    ceil_div,
-    greatest,
-    hint,
-    is_free,
-    known_factor,
-)
+from texelrt.glsl.ir.sizes import at_most, ceil_div, greatest, hint, is_free, known_factor
 from texelrt.glsl.ir.tensor import axes_of
 from texelrt.glsl.ir.views import replace
 from texelrt.glsl.target import Target

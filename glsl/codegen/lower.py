@@ -18,12 +18,7 @@ from texelrt.glsl.ir.expr import ZERO, Expr, const, node, postorder, variable
 from texelrt.glsl.ir.index import linear, steps_by_one
 from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INT, kind_of
 from texelrt.glsl.ir.reduce import loop, masked
-from texelrt.glsl.ir.sizes import (
-    at_most,
-    is_free,
-    is_literal,
-    known_factor,
-)
+from texelrt.glsl.ir.sizes import at_most, is_free, is_literal, known_factor
 from texelrt.glsl.ir.tensor import Tensor, axes_of
 from texelrt.glsl.ir.tracing import current
 

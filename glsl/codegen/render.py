@@ -11,12 +11,7 @@ from texelrt.glsl.codegen.shader import Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel, number
 from texelrt.glsl.ir.expr import ZERO, Expr, const, postorder, variable
 from texelrt.glsl.ir.index import flatten, unflatten
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    hint,
-    is_free,
-    value_of,
-)
+from texelrt.glsl.ir.sizes import ceil_div, hint, is_free, value_of
 from texelrt.glsl.target import Target
 
 _GROUP = 128

@@ -17,9 +17,7 @@ from texelrt.glsl.errors import LimitError
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node, variable
 from texelrt.glsl.ir.kinds import FLOAT, INT
-from texelrt.glsl.ir.sizes import (
-    is_literal,
-)
+from texelrt.glsl.ir.sizes import is_literal
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tuned_kernel import TunedKernel
 from texelrt.glsl.target import Target

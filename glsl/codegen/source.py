@@ -10,9 +10,7 @@ import numpy as np
 
 from texelrt.glsl.codegen.dialect import numbers_declaration, spelled
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, DOUBLE, FLOAT, GLSL_TYPES, INDEX, SENTINEL, Kind, TooWideError
-from texelrt.glsl.ir.sizes import (
-    Dim,
-)
+from texelrt.glsl.ir.sizes import Dim
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.target import Dialect
 

@@ -11,14 +11,7 @@ from texelrt.glsl.ir import index
 from texelrt.glsl.ir.expr import Expr, Operand, const, node, postorder
 from texelrt.glsl.ir.kinds import BOOL, DEVICE_RANGES, DOUBLE, FLOAT, INDEX, ULONG, WIDE_RANGES, Kind
 from texelrt.glsl.ir.primitives import PRIMITIVES
-from texelrt.glsl.ir.sizes import (
-    Dim,
-    at_most,
-    greatest,
-    hint,
-    least,
-    same_shape,
-)
+from texelrt.glsl.ir.sizes import Dim, at_most, greatest, hint, least, same_shape
 
 TRUE, FALSE = const(1, BOOL), const(0, BOOL)
 

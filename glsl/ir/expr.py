@@ -8,11 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from texelrt.glsl.ir.interning import Interner
 from texelrt.glsl.ir.kinds import DEVICE_RANGES, FLOAT, INDEX, UINT, WIDE_RANGES, Kind
-from texelrt.glsl.ir.sizes import (
-    Dim,
-    is_free,
-    is_literal,
-)
+from texelrt.glsl.ir.sizes import Dim, is_free, is_literal
 from texelrt.glsl.ir.tracing import current
 
 Operand: TypeAlias = "Expr | int | float | bool"

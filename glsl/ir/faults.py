@@ -29,11 +29,7 @@ from texelrt.glsl.ir.kinds import (
     kind_of,
     one_word_type,
 )
-from texelrt.glsl.ir.sizes import (
-    at_most,
-    greatest,
-    least,
-)
+from texelrt.glsl.ir.sizes import at_most, greatest, least
 from texelrt.glsl.ir.tracing import Check, FeedRange, Message, current
 
 _TOO_WIDE = "a 64-bit integer does not fit the 32 bits that it has on the GPU"

@@ -11,16 +11,7 @@ from math import gcd
 
 from texelrt.glsl.ir.expr import ZERO, Expr, const, node
 from texelrt.glsl.ir.kinds import BOOL, INDEX
-from texelrt.glsl.ir.sizes import (
-    Dim,
-    at_most,
-    ceil_div,
-    exact_quotient,
-    hint,
-    is_literal,
-    known_factor,
-    same,
-)
+from texelrt.glsl.ir.sizes import Dim, at_most, ceil_div, exact_quotient, hint, is_literal, known_factor, same
 
 Terms = dict[Expr, int]
 

@@ -25,14 +25,7 @@ from texelrt.glsl.ir.kinds import (
     integer_range,
     kind_of,
 )
-from texelrt.glsl.ir.sizes import (
-    at_most,
-    ceil_div,
-    greatest,
-    hint,
-    is_free,
-    least,
-)
+from texelrt.glsl.ir.sizes import at_most, ceil_div, greatest, hint, is_free, least
 from texelrt.glsl.ir.tensor import Rows, Tensor, compute
 from texelrt.glsl.ir.tracing import current
 

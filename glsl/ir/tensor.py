@@ -33,14 +33,7 @@ from texelrt.glsl.ir.kinds import (
     integer_range,
     kind_of,
 )
-from texelrt.glsl.ir.sizes import (
-    Dim,
-    at_most,
-    greatest,
-    is_free,
-    is_literal,
-    least,
-)
+from texelrt.glsl.ir.sizes import Dim, at_most, greatest, is_free, is_literal, least
 from texelrt.glsl.ir.tracing import current
 
 if TYPE_CHECKING:

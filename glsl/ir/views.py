@@ -13,13 +13,7 @@ from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import ZERO, Expr, Operand
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    is_free,
-    is_literal,
-    same,
-    same_shape,
-)
+from texelrt.glsl.ir.sizes import ceil_div, is_free, is_literal, same, same_shape
 from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes, checked_shape, compute, constant
 from texelrt.glsl.ir.tracing import current
 

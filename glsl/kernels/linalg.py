@@ -8,9 +8,7 @@ from texelrt.glsl.ir import views
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import is_float
 from texelrt.glsl.ir.reduce import total
-from texelrt.glsl.ir.sizes import (
-    same_shape,
-)
+from texelrt.glsl.ir.sizes import same_shape
 from texelrt.glsl.ir.tensor import Tensor, axes_of, compute
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels import depthwise, projections

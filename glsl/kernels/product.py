@@ -17,10 +17,7 @@ from texelrt.glsl.ir.algebra import inside, select
 from texelrt.glsl.ir.expr import ZERO, Expr
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.kinds import Shape
-from texelrt.glsl.ir.sizes import (
-    hint,
-    is_free,
-)
+from texelrt.glsl.ir.sizes import hint, is_free
 from texelrt.glsl.ir.tensor import Tensor, broadcast_shapes
 from texelrt.glsl.kernels.window import Window
 

@@ -12,9 +12,7 @@ import numpy as np
 
 from texelrt.glsl.ir import algebra, views
 from texelrt.glsl.ir.expr import Expr, postorder
-from texelrt.glsl.ir.sizes import (
-    same_shape,
-)
+from texelrt.glsl.ir.sizes import same_shape
 from texelrt.glsl.ir.tensor import Tensor, axes_of, constant, define
 
 _MOST_WEIGHTS = 2**20  # of each; larger products fill the device alone

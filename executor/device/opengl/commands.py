@@ -16,11 +16,7 @@ from texelrt.device.opengl.gl import unchecked
 from texelrt.device.opengl.programs import LinkedProgram
 from texelrt.device.opengl.staging import can_map, staging_of
 from texelrt.device.protocol import Block, Commands, CompiledProgram
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    hint,
-    is_free,
-)
+from texelrt.glsl.ir.sizes import ceil_div, hint, is_free
 
 if TYPE_CHECKING:
     from texelrt.device.opengl.device import OpenGLDevice

@@ -14,10 +14,7 @@ from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.index import unflatten
 from texelrt.glsl.ir.kinds import FLOAT, Shape
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    hint,
-)
+from texelrt.glsl.ir.sizes import ceil_div, hint
 from texelrt.glsl.ir.tensor import Tensor, axes_of
 from texelrt.glsl.ir.tracing import current
 

@@ -11,10 +11,7 @@ from texelrt.glsl.codegen.order import sealed_bodies
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.kinds import DType
-from texelrt.glsl.ir.sizes import (
-    hint,
-    is_free,
-)
+from texelrt.glsl.ir.sizes import hint, is_free
 from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, kernel_result
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.compute import attention, attention_matrix, split_attention

@@ -6,10 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    hint,
-)
+from texelrt.glsl.ir.sizes import ceil_div, hint
 from texelrt.glsl.kernels.product import Sizes
 
 _MOST_UNROLLED_TAPS = 9

@@ -16,10 +16,7 @@ from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.index import unflatten
 from texelrt.glsl.ir.kinds import DType
 from texelrt.glsl.ir.reduce import over, total
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    hint,
-)
+from texelrt.glsl.ir.sizes import ceil_div, hint
 from texelrt.glsl.ir.tensor import Tensor, compute, kernel_result
 from texelrt.glsl.kernels.compute.attention import MOST_MASKS, AttentionKernel, AttentionProblem
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.ir.sizes import (
-    ceil_div,
-    is_free,
-)
+from texelrt.glsl.ir.sizes import ceil_div, is_free
 from texelrt.glsl.ir.tensor import Tensor
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.fragment import column, mipmap, winograd

@@ -14,17 +14,7 @@ from texelrt.glsl.ir.formulas import Formulas, checker
 from texelrt.glsl.ir.index import flatten, unflatten
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.reduce import reduce
-from texelrt.glsl.ir.sizes import (
-    Dim,
-    FreeSizes,
-    at_most,
-    ceil_div,
-    exact_quotient,
-    greatest,
-    known_factor,
-    least,
-    same,
-)
+from texelrt.glsl.ir.sizes import Dim, FreeSizes, at_most, ceil_div, exact_quotient, greatest, known_factor, least, same
 from texelrt.glsl.ir.tensor import apply, constant, placeholder
 from texelrt.glsl.ir.tracing import Trace
 
