@@ -20,7 +20,7 @@ MAY_IMPORT = {
 STAGES = {
     "executor": "__main__ cli __init__ standin backend web denoising tuning api tiling runtime device compiler "
     "loading limits",
-    "executor/device": "discovery vulkan opengl locking host_copies forks protocol __init__",
+    "executor/device": "discovery vulkan opengl hazards locking host_copies forks protocol __init__",
     "glsl": "kernels codegen ir target errors __init__",
 }
 

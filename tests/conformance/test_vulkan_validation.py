@@ -67,8 +67,8 @@ def validating(tmp_path):
 
 def test_the_layer_notices_a_missing_barrier(validating):
     code = """
-from texelrt.device.vulkan import commands
-commands._Hazards.must_wait = lambda *_: False
+from texelrt.device.hazards import Hazards
+Hazards.must_wait = lambda *_: False
 model = parse("(float[8, 8] x) => (float[8, 8] y) { s = Softmax<axis = 0>(x) y = MatMul(s, s) }")
 texelrt.InferenceSession(model, backend="vulkan").run(None, {"x": np.ones((8, 8), np.float32)})
 """

@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from texelrt.compiler.plan import Extent, Step
+from texelrt.device.hazards import Hazards
 from texelrt.device.opengl import enums
 from texelrt.device.opengl.blocks import Pyramid, framebuffer_of, name_of
 from texelrt.device.opengl.gl import unchecked
@@ -45,8 +46,7 @@ class CallList(Commands):
         self._pyramids: dict[tuple[Extent, int], Pyramid] = {}
         self._bound: dict[int, Block | int] = {}
         self._program: CompiledProgram | None = None
-        self._read: set[Block | int] = set()  # since the last barrier
-        self._written: set[Block | int] = set()
+        self._hazards = Hazards(bound_may_alias=False)
 
     @property
     def scratch_bytes(self) -> int:
@@ -78,7 +78,7 @@ class CallList(Commands):
         self._step_ends.append(len(self._calls))
 
     def close(self) -> None:
-        if self._written:
+        if self._hazards.written:
             mapped = _MAPPED_BUFFER_BARRIER if can_map(self._device) else 0
             self._call(self._gl.MemoryBarrier, enums.STORAGE_BARRIER | enums.BUFFER_UPDATE_BARRIER | mapped)
         if self._framebuffers:
@@ -107,7 +107,7 @@ class CallList(Commands):
                 self._device.context.finish()
                 moments.append(perf_counter())
             else:
-                if self._written:
+                if self._hazards.written:
                     gl.MemoryBarrier(enums.STORAGE_BARRIER)
                 gl.QueryCounter(query, enums.TIMESTAMP)
         for function, arguments in self._calls[start:]:
@@ -168,12 +168,8 @@ class CallList(Commands):
         self, inputs: Sequence[Block | int], outputs: Sequence[Block | int], step: Step, program: LinkedProgram
     ) -> None:
         gl, blocks = self._gl, (*inputs, *outputs)
-        # Independent dispatches have no barrier between them, and so may overlap.
-        if not (self._written.isdisjoint(blocks) and self._read.isdisjoint(outputs)):
+        if self._hazards.must_wait(inputs, outputs):
             self._call(gl.MemoryBarrier, enums.STORAGE_BARRIER)
-            self._read, self._written = set(), set()
-        self._read.update(inputs)
-        self._written.update(outputs)
         if self._device.context.version_code >= 440:
             self._call(gl.BindBuffersBase, enums.SHADER_STORAGE_BUFFER, 0, len(blocks), self._names(blocks))
         else:

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from texelrt.compiler.plan import Step
+from texelrt.device.hazards import Hazards
 from texelrt.device.protocol import Block, Commands, CompiledProgram
 from texelrt.device.vulkan import structs
 from texelrt.device.vulkan.adapters import COMPUTE_STAGE, Adapter
@@ -51,28 +52,6 @@ class _Section(NamedTuple):
     work: int
 
 
-class _Hazards:
-    """What the passes since the last barrier have read and written."""
-
-    def __init__(self) -> None:
-        self._read: set[Block | int] = set()
-        self._written: set[Block | int] = set()
-
-    def must_wait(self, inputs: Sequence[Block | int], outputs: Sequence[Block | int]) -> bool:
-        """Whether the next pass needs a barrier."""
-        waits = _may_meet(inputs, self._written) or _may_meet(outputs, self._read) or bool(self._written & {*outputs})
-        if waits:
-            self._read, self._written = set(), set()
-        self._read.update(inputs)
-        self._written.update(outputs)
-        return waits
-
-
-def _may_meet(places: Sequence[Block | int], others: set[Block | int]) -> bool:
-    """A cache that is read and its extension that is written are bound apart, but are one block."""
-    return not others.isdisjoint(places) or all(any(isinstance(x, int) for x in each) for each in (places, others))
-
-
 class _Version:
     """The passes, recorded for one choice of blocks to bind and of counts. It changes only when not in flight."""
 
@@ -97,7 +76,7 @@ class Recording(Commands):
         self._passes: list[_Pass] = []
         self._free_counts: list[_Pass] = []  # the passes whose dispatches are a formula
         self._versions: list[_Version] = []
-        self._hazards = _Hazards()
+        self._hazards = Hazards(bound_may_alias=True)
 
     @property
     def scratch_bytes(self) -> int:
