@@ -40,7 +40,8 @@ if TYPE_CHECKING:
         set_seed,
     )
     from texelrt.api.ort_value import OrtDevice, OrtValue, copy_tensors
-    from texelrt.api.session import InferenceSession, Stats
+    from texelrt.api.session import InferenceSession
+    from texelrt.api.stats import Stats
     from texelrt.denoising.denoiser import Denoiser
     from texelrt.device.discovery import devices
     from texelrt.device.opengl.views import TextureView
@@ -117,7 +118,8 @@ _NAMES_BY_MODULE = {
     "has_collective_ops preload_dlls print_debug_info set_default_logger_severity "
     "set_default_logger_verbosity set_seed",
     "api.ort_value": "OrtDevice OrtValue copy_tensors",
-    "api.session": "InferenceSession Stats",
+    "api.session": "InferenceSession",
+    "api.stats": "Stats",
     "denoising.denoiser": "Denoiser",
     "device.discovery": "devices",
     "device.opengl.views": "TextureView",

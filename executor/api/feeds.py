@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from texelrt.api.io_binding import OrtValue
+from texelrt.api.ort_value import OrtValue
 from texelrt.device.opengl.texture_feed import TextureFeed
 from texelrt.device.opengl.views import Surface, TextureView
 from texelrt.device.protocol import DeviceValue

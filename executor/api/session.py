@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -24,8 +24,11 @@ from texelrt.api.feeds import FeedChecker
 from texelrt.api.io_binding import IOBinding, unwrapped
 from texelrt.api.options import RunOptions, SessionOptions
 from texelrt.api.ort_value import OrtValue
+from texelrt.api.outputs import OutputChecker
 from texelrt.api.profiler import start_profiler
 from texelrt.api.saved_model import save_copy
+from texelrt.api.stats import Stats as Stats  # pickles look for it here
+from texelrt.api.stats import stats_of
 from texelrt.compiler.compiler import Compiler
 from texelrt.compiler.tuning_file import stored_chooser
 from texelrt.device.discovery import borrow_device, open_device, starting_driver
@@ -47,21 +50,13 @@ if TYPE_CHECKING:
     import onnx
 
 
-@dataclass(frozen=True)
-class Stats:
-    programs_compiled: int
-    plans_built: int
-    device_bytes: int
-    weight_bytes: int  # the part of `device_bytes` that constants take
-    passes: int  # in the last run
-    host_nodes: list[str]  # whose run-time data NumPy computed in the last run
-
-
 class InferenceSession(SessionDescription):
     """A model, ready to run on one device, or on an application's `context`, which must be current for every call.
 
     `path_or_bytes` is onnxruntime's name for `model`. Providers and unknown keywords have no effect.
     """
+
+    _output_checker = OutputChecker
 
     def __init__(
         self,
@@ -112,9 +107,8 @@ class InferenceSession(SessionDescription):
         self._recipe = (source, replace(options), backend, device, precision) if context is None else None
         self._device, offered = open_device(device, backend) if context is None else borrow_device(context, backend)
         self._feeds = FeedChecker(self._model.graph)
+        self._outputs = self._output_checker(self._model.graph)
         self._tiler = Tiler()
-        self._output_names = tuple(info.name for info in self._model.graph.outputs)
-        self._known_outputs = frozenset(self._output_names)
         target = self._target(offered, precision)
         self._backend = target.name
         chooser = stored_chooser(self._device.info.name, target)
@@ -150,7 +144,7 @@ class InferenceSession(SessionDescription):
 
         An output that `into` names is written to that texture or framebuffer, which takes its place in the list.
         """
-        names = self._checked_names(output_names) if output_names else self._output_names
+        names = self._outputs.checked(output_names) if output_names else self._outputs.names
         is_plain = into is None and not keep_on_device
         if is_plain and run_options is None and self._profiler is None and type(input_feed) is dict:
             repeated = self._open_runtime().run_again(input_feed, names)
@@ -160,11 +154,11 @@ class InferenceSession(SessionDescription):
         if is_plain:
             return self._run_checked(feeds, names, run_options)
         if isinstance(keep_on_device, Iterable):
-            kept = dict.fromkeys(self._checked_names(keep_on_device), "device")
+            kept = dict.fromkeys(self._outputs.checked(keep_on_device), "device")
             destinations: dict[str, Destination] = {name: kept.get(name, "host") for name in names}
         else:
             destinations = dict.fromkeys(names, "device" if keep_on_device else "host")
-        destinations |= self._checked_targets(into)
+        destinations |= self._outputs.targets(into, self._device)
         results = self._run_checked(feeds, tuple(destinations), run_options, destinations)
         if not into and len(results) == len(names):
             return results
@@ -203,8 +197,9 @@ class InferenceSession(SessionDescription):
         A tile's sides are at most `tile` pixels, and its plan takes at most `memory_bytes` on the device; given
         neither, it takes 1 GB. `progress(done, total)` may raise to cancel, as `run_options.terminate` does.
         """
-        names = self._checked_names(output_names) if output_names else self._output_names
-        views = {name: TextureView.of(view, f"output {name!r}") for name, view in self._checked_targets(into).items()}
+        names = self._outputs.checked(output_names) if output_names else self._outputs.names
+        targets = self._outputs.targets(into, self._device)
+        views = {name: TextureView.of(view, f"output {name!r}") for name, view in targets.items()}
         wanted = list(dict.fromkeys([*names, *views]))
         run = partial(self.run, run_options=run_options)
         whole = Untiled(self._open_runtime().compiler, self._feeds.prepare, run, self.synchronize)
@@ -249,7 +244,7 @@ class InferenceSession(SessionDescription):
         return self._profiler.start_ns if self._profiler else 0
 
     def stats(self) -> Stats:
-        return self._device.call(lambda: _stats(self._open_runtime()))
+        return self._device.call(lambda: stats_of(self._open_runtime()))
 
     def close(self) -> None:
         """Release what the session holds on the device, once any run in progress ends. Closing twice is harmless."""
@@ -291,35 +286,3 @@ class InferenceSession(SessionDescription):
             return runtime.run(feeds, names, run_options, destinations)
         with self._profiler.recording(runtime):
             return runtime.run(feeds, names, run_options, destinations)
-
-    def _checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
-        if isinstance(names, str):
-            raise InputError(f"output names go in a list: [{names!r}]")
-        names = tuple(names)
-        for name in names:
-            if not isinstance(name, str) or name not in self._known_outputs:
-                raise InputError(f"the model has no output {name!r}; its outputs are {list(self._output_names)}")
-        return names
-
-    def _checked_targets(self, into: Mapping[str, object] | None) -> dict[str, TextureView | Cutout]:
-        if into is not None and not isinstance(into, Mapping):
-            raise InputError(f"into must be a dict from output names to textures, not {type(into).__name__}")
-        targets: dict[str, TextureView | Cutout] = {}
-        for name, given in (into or {}).items():
-            self._checked_names([name])
-            subject = f"the target of output {name!r}"
-            target = targets[name] = given if isinstance(given, Cutout) else TextureView.of(given, subject)
-            (target.view if isinstance(target, Cutout) else target).check(self._device, subject)
-        return targets
-
-
-def _stats(runtime: Runtime) -> Stats:
-    workspace = runtime.workspace
-    return Stats(
-        workspace.programs_compiled,
-        runtime.plans_built,
-        workspace.device_bytes,
-        workspace.weight_bytes,
-        runtime.last_passes,
-        list(runtime.last_host_nodes),
-    )

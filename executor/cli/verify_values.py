@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from texelrt.api.outputs import OutputChecker
 from texelrt.api.session import InferenceSession
 from texelrt.glsl.errors import TexelError
 from texelrt.glsl.ir.kinds import Array, is_float
@@ -18,15 +19,19 @@ from texelrt.standin.installed import installed_module
 _FIRST_BATCH = 32
 
 
+class _AnyValues(OutputChecker):
+    def checked(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names)
+
+
 class ProbedSession(InferenceSession):
     """`run` takes the name of any value in the main graph."""
+
+    _output_checker = _AnyValues
 
     @property
     def graph(self) -> Graph:
         return self._model.graph
-
-    def _checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(names)
 
 
 class Reference:
