@@ -9,9 +9,10 @@ from typing import Any, cast
 import numpy as np
 import onnx
 
+from texelrt.glsl.errors import ModelError
 from texelrt.glsl.ir.index import flatten
 from texelrt.glsl.ir.kinds import Array, DType, Shape
-from texelrt.glsl.ir.tensor import Tensor, compute, constant
+from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.ir.views import move_axis, reshape
 from texelrt.ops.registry import Function, operator
@@ -20,6 +21,12 @@ from texelrt.ops.registry import Function, operator
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ValueError(message)
+
+
+def well_formed(condition: object, message: str) -> None:
+    """`require` for attributes, which are the model's fault whatever is fed."""
+    if not condition:
+        raise ModelError(message)
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -63,6 +70,14 @@ def on_host(function: Callable[..., Array], *inputs: Tensor, free_axis: int | No
     return current().run_on_host(lambda *arrays: [function(*arrays)], inputs, [free_axis])[0]
 
 
+def looked_up(table: Array, positions: Tensor) -> Tensor:
+    """The entries of a vector at `positions`."""
+    if table.dtype.hasobject:
+        return on_host(lambda found: table[found.ravel()].reshape(found.shape), positions)
+    entries = constant(table)
+    return apply(lambda position: entries[position], positions, dtype=table.dtype)
+
+
 def moves_elements(function: Function) -> Function:
     """Lets an operator that only moves elements take strings: it moves their numbers, and the host looks them up."""
 
@@ -77,7 +92,7 @@ def moves_elements(function: Function) -> Function:
             first += x.size
         result = function(*numbered, **attributes)
         parts = result if isinstance(result, tuple) else (result,)
-        found = tuple(on_host(_looked_up, part, *strings.values()) for part in parts)
+        found = tuple(on_host(_strings_numbered, part, *strings.values()) for part in parts)
         return found if isinstance(result, tuple) else found[0]
 
     return cast("Function", with_strings)
@@ -87,7 +102,7 @@ def _numbers(shape: Shape, first: int) -> Tensor:
     return compute(shape, np.int32, lambda *at: flatten(at, shape) + first)
 
 
-def _looked_up(numbers: Array, *strings: Array) -> Array:
+def _strings_numbered(numbers: Array, *strings: Array) -> Array:
     table = np.concatenate([np.array([""], object), *(each.reshape(-1) for each in strings)])
     return np.reshape(table[numbers.reshape(-1)], numbers.shape)
 

@@ -12,8 +12,8 @@ from texelrt.glsl.ir.algebra import call, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import Array, is_float
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
-from texelrt.ops.common import on_host
-from texelrt.ops.predictions import class_labels, looked_up, well_formed
+from texelrt.ops.common import looked_up, on_host, well_formed
+from texelrt.ops.predictions import class_labels
 from texelrt.ops.reductions import mapped
 from texelrt.ops.registry import ML, operator
 from texelrt.ops.sorting import bisect

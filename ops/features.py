@@ -14,9 +14,8 @@ from texelrt.glsl.ir.reduce import reduce
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import Message
 from texelrt.ops.choices import refuses_other_than
-from texelrt.ops.common import moves_elements, require
+from texelrt.ops.common import moves_elements, require, well_formed
 from texelrt.ops.normalization import divided_unless_zero, lp_normalization
-from texelrt.ops.predictions import well_formed
 from texelrt.ops.reductions import retyped, same_value, widened
 from texelrt.ops.registry import ML, operator
 

@@ -17,8 +17,7 @@ from texelrt.glsl.ir.reduce import Combine, neutral, total
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.forest import FLAG_BITS, MISSING, MISSING_IS_TRUE, TESTS_EQUALITY, ForestTables, walk
-from texelrt.ops.common import require
-from texelrt.ops.predictions import looked_up, well_formed
+from texelrt.ops.common import looked_up, require, well_formed
 from texelrt.ops.sorting import bisect, ordered_bits
 
 _NEVER = -(2**31)  # below every key

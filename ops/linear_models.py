@@ -6,41 +6,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.tensor import Tensor, constant
-from texelrt.glsl.kernels import linalg
 from texelrt.ops.choices import refuses_other_than
-from texelrt.ops.common import require
+from texelrt.ops.common import well_formed
 from texelrt.ops.predictions import (
     TRANSFORMS,
     as_rows,
     best_class,
     class_labels,
+    float_rows,
     labelled,
     of_both_classes,
+    products,
     second_class_above,
     transformed,
-    well_formed,
+    vectors_for,
 )
-from texelrt.ops.reductions import retyped
 from texelrt.ops.registry import ML, operator
-
-
-def float_rows(x: Tensor) -> Tensor:
-    return retyped(as_rows(x), np.float32)
-
-
-def vectors_for(rows: Tensor, values: Sequence[float], count: int, name: str) -> Array:
-    """An attribute as `count` vectors, each as long as a row."""
-    well_formed(count > 0 and values and len(values) % count == 0, f"{len(values)} {name} do not make {count} vectors")
-    length = len(values) // count
-    require(rows.shape[1] == length, f"it takes {length} features, and the rows have {rows.shape[1]}")
-    return np.array(values, np.float32).reshape(count, length)
-
-
-def products(rows: Tensor, vectors: Array) -> Tensor:
-    """Of each row with each vector, by plain arithmetic: an SVM's terms cancel, and matrix units lose digits."""
-    return linalg.matmul(rows, constant(vectors.T), exact=True)
 
 
 def _scores(x: Tensor, coefficients: Sequence[float], intercepts: Sequence[float], count: int) -> Tensor:

@@ -11,8 +11,8 @@ import numpy as np
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.tensor import Tensor, checked_shape
 from texelrt.ops.choices import refuses_other_than
-from texelrt.ops.common import on_host, require
-from texelrt.ops.predictions import as_rows, class_labels, well_formed
+from texelrt.ops.common import on_host, require, well_formed
+from texelrt.ops.predictions import as_rows, class_labels
 from texelrt.ops.registry import ML, operator
 
 _CAST_TYPES = {"TO_FLOAT": np.float32, "TO_INT64": np.int64, "TO_STRING": object}

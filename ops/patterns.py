@@ -12,8 +12,7 @@ import numpy as np
 from texelrt.glsl.errors import ModelError
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.tensor import Tensor
-from texelrt.ops.common import on_host, require
-from texelrt.ops.predictions import well_formed
+from texelrt.ops.common import on_host, require, well_formed
 from texelrt.ops.registry import MICROSOFT, operator
 
 _START, _END = "\x02", "\x03"

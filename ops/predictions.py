@@ -7,15 +7,15 @@ from math import sqrt
 
 import numpy as np
 
-from texelrt.glsl.errors import ModelError
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import call, select
 from texelrt.glsl.ir.expr import Expr
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.reduce import reduce
 from texelrt.glsl.ir.tensor import Tensor, apply, constant
-from texelrt.ops.common import on_host, require
-from texelrt.ops.reductions import mapped, position_of_extreme
+from texelrt.glsl.kernels import linalg
+from texelrt.ops.common import looked_up, require, well_formed
+from texelrt.ops.reductions import mapped, position_of_extreme, retyped
 from texelrt.ops.softmax import softmax
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the order of TreeEnsemble's numbers
@@ -24,15 +24,26 @@ _NEARLY_ZERO = 1e-7
 _WINITZKI = 0.147
 
 
-def well_formed(condition: object, message: str) -> None:
-    """`require` for attributes, which are the model's fault whatever is fed."""
-    if not condition:
-        raise ModelError(message)
-
-
 def as_rows(x: Tensor) -> Tensor:
     require(x.rank in (1, 2), f"it takes a row or a matrix, not shape {list(x.shape)}")
     return x if x.rank == 2 else views.reshape(x, (1, x.size))
+
+
+def float_rows(x: Tensor) -> Tensor:
+    return retyped(as_rows(x), np.float32)
+
+
+def vectors_for(rows: Tensor, values: Sequence[float], count: int, name: str) -> Array:
+    """An attribute as `count` vectors, each as long as a row."""
+    well_formed(count > 0 and values and len(values) % count == 0, f"{len(values)} {name} do not make {count} vectors")
+    length = len(values) // count
+    require(rows.shape[1] == length, f"it takes {length} features, and the rows have {rows.shape[1]}")
+    return np.array(values, np.float32).reshape(count, length)
+
+
+def products(rows: Tensor, vectors: Array) -> Tensor:
+    """Of each row with each vector, by plain arithmetic: an SVM's terms cancel, and matrix units lose digits."""
+    return linalg.matmul(rows, constant(vectors.T), exact=True)
 
 
 def _probit(probability: Expr) -> Expr:
@@ -85,14 +96,6 @@ def best_class(scores: Tensor) -> Tensor:
 
 def second_class_above(score: Tensor, threshold: float) -> Tensor:
     return apply(lambda value: value > threshold, score, dtype=np.int32)
-
-
-def looked_up(table: Array, positions: Tensor) -> Tensor:
-    """The entries of a vector at `positions`."""
-    if table.dtype.hasobject:
-        return on_host(lambda found: table[found.ravel()].reshape(found.shape), positions)
-    entries = constant(table)
-    return apply(lambda position: entries[position], positions, dtype=table.dtype)
 
 
 def labelled(labels: Array, classes: Tensor) -> Tensor:

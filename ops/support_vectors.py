@@ -16,16 +16,17 @@ from texelrt.glsl.ir.reduce import reduce, total
 from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant
 from texelrt.glsl.ir.tracing import Trip, current
 from texelrt.ops.choices import refuses_other_than
-from texelrt.ops.common import require
-from texelrt.ops.linear_models import float_rows, products, vectors_for
+from texelrt.ops.common import require, well_formed
 from texelrt.ops.predictions import (
     TRANSFORMS,
     best_class,
     class_labels,
+    float_rows,
     labelled,
     of_both_classes,
+    products,
     transformed,
-    well_formed,
+    vectors_for,
 )
 from texelrt.ops.reductions import mapped
 from texelrt.ops.registry import MICROSOFT, ML, operator

@@ -13,6 +13,7 @@ from texelrt.glsl.ir.algebra import select
 from texelrt.glsl.ir.kinds import Array
 from texelrt.glsl.ir.tensor import Tensor, apply, constant
 from texelrt.ops.choices import refuses_other_than
+from texelrt.ops.common import well_formed
 from texelrt.ops.forests import Branches, Forest, Mode, Weights, are_doubles
 from texelrt.ops.predictions import (
     TRANSFORMS,
@@ -23,7 +24,6 @@ from texelrt.ops.predictions import (
     of_both_classes,
     second_class_above,
     transformed,
-    well_formed,
 )
 from texelrt.ops.reductions import retyped
 from texelrt.ops.registry import ML, operator
