@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from texelrt.compiler.caches import Caches
 from texelrt.compiler.collector import without_collecting
 from texelrt.compiler.openings import Openings
+from texelrt.compiler.outputs import rounded
 from texelrt.compiler.plan import Branches, Segment
 from texelrt.compiler.planner import Planner
-from texelrt.compiler.recorder import Recorder, Runner, rounded
+from texelrt.compiler.recorder import Recorder, Runner
 from texelrt.compiler.tracer import Constants, Tracer
 from texelrt.compiler.tuning_file import Chooser
 from texelrt.compiler.variation import Variation

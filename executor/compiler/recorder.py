@@ -14,6 +14,8 @@ from texelrt.compiler.caches import Caches
 from texelrt.compiler.feed_shapes import answer_of_feeds, item_name, tensor_feeds
 from texelrt.compiler.host_values import ShapeArithmetic, tensors_in
 from texelrt.compiler.openings import Number, Openings
+from texelrt.compiler.outputs import each_rounded, guard_outputs
+from texelrt.compiler.placeholders import fed, stacked, stand_in
 from texelrt.compiler.plan import (
     RANDOM_KEY,
     Answer,
@@ -30,20 +32,18 @@ from texelrt.compiler.plan import (
 )
 from texelrt.compiler.planner import Planner
 from texelrt.compiler.residents import Residents
-from texelrt.compiler.stand_ins import fed, stacked, stand_in
 from texelrt.compiler.tuning_file import Chooser
 from texelrt.glsl.codegen.layout import Layout
 from texelrt.glsl.errors import UnsupportedError
 from texelrt.glsl.ir import size_tensors
 from texelrt.glsl.ir.algebra import pick
 from texelrt.glsl.ir.expr import const
-from texelrt.glsl.ir.faults import guard_output, in_one_word
+from texelrt.glsl.ir.faults import in_one_word
 from texelrt.glsl.ir.kinds import UINT, Array, DType, Shape, is_numeric
 from texelrt.glsl.ir.loops import checked_condition
 from texelrt.glsl.ir.sizes import Dim, value_of
-from texelrt.glsl.ir.tensor import Tensor, apply, compute, constant, placeholder
+from texelrt.glsl.ir.tensor import Tensor, compute, constant, placeholder
 from texelrt.glsl.ir.tracing import Body, Choice, HostFunction, Trace
-from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
 
 _ODD_MIXER = 0x9E3779B1
@@ -143,7 +143,7 @@ class Recorder(Trace):
     ) -> list[Tensor]:
         if all(tensor.constant for tensor in inputs):
             return [constant(array) for array in function(*[tensor.numpy() for tensor in inputs])]
-        _guard(inputs)
+        guard_outputs(inputs)
         names = f"the result of {self.origin} ({self._cuts})"
         segment = self._cut(inputs, HostCall(function, names, self.origin))
         answer = self._ask(segment)
@@ -164,7 +164,7 @@ class Recorder(Trace):
     ) -> tuple[list[Tensor], list[Tensor]] | None:
         if self.runner is None:
             return None
-        _guard(state)
+        guard_outputs(state)
         loop = Loop(f"{self.origin} ({self._cuts})", self.origin, count, steady, Branches())
         segment = self._cut(state, loop)
         assert isinstance(segment.question, Loop)
@@ -200,9 +200,9 @@ class Recorder(Trace):
 
     def finish(self, outputs: Sequence[Value], kept: Sequence[bool], all_on_device: bool) -> Segment:
         """Plan and run the last segment. The outputs that are `kept` stay on the device."""
-        _guard(outputs)
+        guard_outputs(outputs)
         on_host = host_values.has_no_texels if all_on_device else host_values.is_on_host
-        values: list[Any] = [_each_rounded(value) for value in outputs]
+        values: list[Any] = [each_rounded(value) for value in outputs]
         for at, value in enumerate(values):
             if isinstance(value, Tensor) and value.size and not on_host(value) and self._has_narrow_port(value.dtype):
                 values[at] = in_one_word(value)
@@ -363,7 +363,7 @@ class Recorder(Trace):
                 raise ValueError("its body must give a tensor for each that it carries, and for each scan output")
             if not all(is_numeric(each.dtype) for each in given):
                 raise UnsupportedError("its body gives strings, which only a loop that carries some can do")
-            _guard(given)
+            guard_outputs(given)
             going = None if trip.going is None else checked_condition(trip.going)
             known = going if going is not None and going.constant and going not in given else None
             values = [going, list(trip.state), list(trip.scanned)]
@@ -378,21 +378,3 @@ class Recorder(Trace):
 def _shapes(types: Sequence[tuple[DType, int]], sizes: Sequence[int]) -> list[tuple[DType, Shape]]:
     given = iter(sizes)
     return [(dtype, tuple(next(given) for _ in range(rank))) for dtype, rank in types]
-
-
-def _each_rounded(value: Value) -> Value:
-    return [rounded(item) for item in value] if isinstance(value, list) else value and rounded(value)
-
-
-def rounded(output: Tensor) -> Tensor:
-    """16-bit floats are computed in 32, and an output that stays on the device never meets the host's rounding."""
-    if output.dtype.name not in ("float16", "bfloat16") or host_values.is_on_host(output):
-        return output
-    result = apply(lambda value: converted(value, output.dtype), output)
-    result.origin = output.origin
-    return result
-
-
-def _guard(leaving: Sequence[Any]) -> None:
-    for tensor in tensors_in(leaving):
-        guard_output(tensor)
