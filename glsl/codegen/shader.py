@@ -26,6 +26,7 @@ FRAGMENT_VERSION = "#version 300 es\n"
 _FRAGMENT_PRECISION = "".join(f"precision highp {name};\n" for name in ("float", "int", "sampler2D", "isampler2D"))
 _BUFFER_TYPES = {"f32": "vec4", "f16": "uvec2", "i32": "ivec4"}
 _MOST_TRIPS = 60_000  # llvmpipe ends all loops, silently, after 65,535
+MOST_KERNEL_TRIPS = 50_000  # of a tuned kernel's own loops, which leaves some for its loads and epilogue
 
 
 def vector_type(layout: Layout) -> str:

@@ -8,7 +8,7 @@ from math import prod
 from typing import Literal
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader, ShaderKernel
+from texelrt.glsl.codegen.shader import MOST_KERNEL_TRIPS, Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
@@ -21,7 +21,6 @@ from texelrt.glsl.ir.tracing import current
 _TEAM, _TEAMS, _KEYS = 8, 16, 32
 MOST_MASKS = 2
 DOT_PRODUCT = node("parameter", FLOAT, (), "dot_product")
-_MOST_TRIPS = 50_000
 _MOST_SOFTWARE_SCORES = 2**21  # beyond this, its barriers cost a software renderer far more than storing the scores
 
 Accessors = Callable[[str, Mapping[str, int], Callable[..., Sequence[Expr]]], None]
@@ -173,7 +172,7 @@ def kernel_for(problem: AttentionProblem) -> Attention | None:
     depth, texels = quads(problem.depth), quads(problem.value_depth)
     fitting = [each for each in (4, 2, 1) if _shared_bytes(each, depth, texels) <= target.shared_bytes]
     # Few rows against many keys would leave most of the device idle.
-    if not fitting or hint(keys) > 64 * hint(rows) or keys * (2 + depth // 8) > _MOST_TRIPS:
+    if not fitting or hint(keys) > 64 * hint(rows) or keys * (2 + depth // 8) > MOST_KERNEL_TRIPS:
         return None
     if target.software and hint(prod(problem.scores_shape)) > _MOST_SOFTWARE_SCORES:
         return None

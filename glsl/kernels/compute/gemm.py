@@ -79,7 +79,7 @@ class Gemm(GemmKernel):
         self._define_loads(shader, inputs)
         groups, staged = self.define_results(shader, blocking.tiles(sizes)), blocking.depth > 0
         name = "gemm_shared" if staged else "gemm_direct"
-        templates = ("arithmetic", "gemm_tile", "gemm_fetch", name) if staged else ("gemm_tile", name)
+        templates = ("arithmetic", "gemm_tile", name) if staged else ("gemm_tile", name)
         source = shader.source("".join(shader.template(f"kernels/compute/{each}") for each in templates))
         return Kernel((source,), groups, name=f"{name} {blocking}")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from texelrt.glsl.codegen.layout import quads
-from texelrt.glsl.codegen.shader import Shader, ShaderKernel
+from texelrt.glsl.codegen.shader import MOST_KERNEL_TRIPS, Shader, ShaderKernel
 from texelrt.glsl.codegen.source import Kernel
 from texelrt.glsl.ir import views
 from texelrt.glsl.ir.algebra import TRUE, lift, pick, select, substitute
@@ -17,7 +17,6 @@ from texelrt.glsl.ir.tracing import current
 from texelrt.glsl.kernels.compute.recurrent_regimes import Looped, Resident, Spread, candidates, chunks_of
 from texelrt.glsl.kernels.recurrence import DIRECTION, Cell, Recurrence
 
-_MOST_TRIPS = 50_000  # llvmpipe ends all loops, silently, after 65,535
 _TRIPS_BESIDE_CHUNKS = 20  # of a phase: entering its loops, and combining over a team
 _MOST_STEPS_EACH = 1024  # one work group has only a small share of the device's speed
 
@@ -75,7 +74,7 @@ class Recurrent(ShaderKernel):
         directions, chunks = len(self.backwards), chunks_of(hidden, regime.team)
         if isinstance(regime, Resident):
             name, units, rows = "resident", regime.units(hidden), 1
-            most = min(_MOST_STEPS_EACH, _MOST_TRIPS // (len(phases) * (chunks + _TRIPS_BESIDE_CHUNKS)))
+            most = min(_MOST_STEPS_EACH, MOST_KERNEL_TRIPS // (len(phases) * (chunks + _TRIPS_BESIDE_CHUNKS)))
             steps_each = least(most, greatest(1, shader.target.longest_work // self._row_flops // batch))
             repeats = ceil_div(steps, steps_each)
             shader.sizes(STEPS_EACH=steps_each)
