@@ -25,7 +25,7 @@ def _product(dtype: np.dtype) -> onnx.ModelProto:
 
 
 def texelrt_seconds(a: np.ndarray, b: np.ndarray, backend: str, precision: str) -> tuple[float, float, np.ndarray]:
-    """Of the product's pass, and of all the passes."""
+    """The time of the product's pass, that of all the passes, and the result."""
     with TimedSession(_product(a.dtype), backend=backend, precision=precision) as session:
         # Feeds that stay on the device keep the GPU busy, and so its clocks up.
         feeds = {"a": session.to_device(a), "b": session.to_device(b)}

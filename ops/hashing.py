@@ -18,7 +18,7 @@ from texelrt.ops.registry import MICROSOFT, operator
 
 
 def _murmur(words: Sequence[Any], length: int, seed: int, word: Callable[[int], Any]) -> Any:
-    """Of `length` bytes, padded with zeros to whole words. `word` makes an unsigned 32-bit number like them."""
+    """The hash of `length` bytes, padded with zeros to whole words. `word` makes a 32-bit unsigned like them."""
 
     def rotated(value: Any, bits: int) -> Any:
         return value << word(bits) | value >> word(32 - bits)

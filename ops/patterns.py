@@ -23,7 +23,7 @@ def _without_re2(_: Mapping[str, Any]) -> str | None:
 
 
 def _compiled(pattern: str, *, longest: bool = False) -> Any:
-    """For UTF-8, in which RE2 can go on from an offset without encoding the text again."""
+    """The pattern compiled for UTF-8, in which RE2 can go on from an offset without encoding the text again."""
     re2 = import_module("re2")
     options = re2.Options()
     options.longest_match, options.log_errors = longest, False

@@ -42,7 +42,7 @@ def vectors_for(rows: Tensor, values: Sequence[float], count: int, name: str) ->
 
 
 def products(rows: Tensor, vectors: Array) -> Tensor:
-    """Of each row with each vector, by plain arithmetic: an SVM's terms cancel, and matrix units lose digits."""
+    """Each row times each vector, by plain arithmetic: an SVM's terms cancel, and matrix units lose digits."""
     return linalg.matmul(rows, constant(vectors.T), exact=True)
 
 

@@ -32,7 +32,7 @@ from texelrt.ops.reductions import mapped
 from texelrt.ops.registry import MICROSOFT, ML, operator
 
 _REFUSES = refuses_other_than(kernel_type=("LINEAR", "POLY", "RBF", "SIGMOID"), post_transform=TRANSFORMS)
-# libsvm's, with which the results are defined.
+# libsvm's constants, with which the results are defined.
 _LEAST_PROBABILITY, _TOLERANCE, _MOST_SWEEPS = 1e-7, 0.005, 100
 
 

@@ -77,7 +77,7 @@ class _NodeIds:
 
 
 def _listed_forest(attributes: _Attributes, prefix: str, targets: int) -> tuple[Forest, Array]:
-    """From the attributes before opset 5; and the tree of each leaf. A tree's root is the first node that it lists."""
+    """The forest in the attributes before opset 5, and the tree of each leaf. A tree lists its root first."""
     trees = attributes.array("nodes_treeids")
     count = len(trees)
     well_formed(count, "it has no trees")
@@ -208,7 +208,7 @@ def _without_sets(branches: Branches, members: Array) -> Branches:
 
 
 def _indexed_forest(attributes: _Attributes, targets: int) -> Forest:
-    """From the attributes of TreeEnsemble."""
+    """The forest in the attributes of TreeEnsemble."""
     modes, weighed = attributes.array("nodes_modes"), attributes.array("leaf_targetids")
     count, leaf_count = len(modes), len(weighed)
     well_formed(np.isin(modes, list(Mode)).all(), f"a node's mode is not one of 0 to {len(Mode) - 1}")

@@ -183,7 +183,7 @@ def has_collective_ops() -> bool:
 
 
 def get_version_string() -> str:
-    """Of the onnxruntime whose interface texelrt follows."""
+    """The version of the onnxruntime whose interface texelrt follows."""
     return ONNXRUNTIME_VERSION
 
 

@@ -231,7 +231,7 @@ def _addressable(dtype: DType, subject: str) -> DType:
 
 
 def _dtype_of(element_type: Any) -> DType:
-    """From NumPy's type, or ONNX's number for it."""
+    """`element_type` is NumPy's type, or ONNX's number for it."""
     try:
         return DTYPES[element_type] if isinstance(element_type, int) else np.dtype(element_type)
     except (KeyError, TypeError):

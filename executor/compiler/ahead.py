@@ -63,7 +63,7 @@ class _AheadRecorder(Recorder):
 
 
 def _free_scanned_axes(loop: Loop) -> Iterator[Hashable]:
-    """As `Recorder.roll` names them."""
+    """The axes of a loop's scanned items whose sizes are free, as `Recorder.roll` names them."""
     pending = list(loop.bodies)
     while pending:
         segment = pending.pop()

@@ -67,7 +67,7 @@ def _alternatives(hint: Any) -> tuple[Any, ...]:
 
 
 def _form(hint: Any) -> str:
-    """In words, or "" for what is neither a number, a string nor a list."""
+    """A type annotation in words, or "" for what is neither a number, a string nor a list."""
     kind = get_origin(hint) or hint
     if kind in (int, float, str):
         return "a string" if kind is str else "a number"

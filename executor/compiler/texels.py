@@ -12,7 +12,7 @@ _AS_STORED = np.dtype(np.float32), np.dtype(np.int32)
 
 
 def extremes(values: Array) -> tuple[int, int]:
-    """Of integers. On a small array, `min` and `max` take five times as long as these."""
+    """The least and greatest of integers. On a small array, `min` and `max` take five times as long."""
     return int(values.item(values.argmin())), int(values.item(values.argmax()))
 
 

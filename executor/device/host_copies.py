@@ -34,7 +34,7 @@ def chunks_of(size: int) -> list[slice]:
 
 
 def copy_bytes(target: Array, source: Array) -> None:
-    """To the start of `target`."""
+    """Copies `source` to the start of `target`."""
     if source.size < 4 * _WAKING_BYTES:
         target[: source.size] = source
     else:

@@ -111,7 +111,7 @@ class Growth:
                 values[extended] = cache.with_room(length, workspace)
 
     def blocks(self) -> list[Block]:
-        """Those that the segment binds."""
+        """The blocks that the segment binds."""
         values, in_place = self._values, self._in_place
         return [(in_place[name][0] if name in in_place else values[name]).block for name in self._segment.bound]
 

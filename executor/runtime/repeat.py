@@ -15,7 +15,7 @@ from texelrt.runtime.workspace import Workspace
 
 
 class Repeat:
-    """Of a whole plan in one segment that has just run, with literal sizes, from arrays to arrays."""
+    """Replays a whole plan of one segment that has just run, with literal sizes, from arrays to arrays."""
 
     def __init__(self, workspace: Workspace, segment: Segment, feeds: Mapping[str, Array], outputs: tuple[str, ...]):
         self.segment, self._workspace, self._outputs = segment, workspace, outputs

@@ -21,7 +21,7 @@ class _StandIn(Distribution):
 
 
 class StandInFinder(DistributionFinder):
-    """For `sys.meta_path`. It answers only by name, so that a list of what is installed stays true."""
+    """A finder for `sys.meta_path`. It answers only by name, so that a list of what is installed stays true."""
 
     def find_spec(self, *arguments: object) -> None:
         return None

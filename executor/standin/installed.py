@@ -33,7 +33,7 @@ def take_runtime_modules() -> dict[str, ModuleType]:
 
 
 def is_replaced() -> bool:
-    """By `replace_onnxruntime`, or by a line that puts texelrt itself in `sys.modules`."""
+    """Whether `replace_onnxruntime`, or a line that puts texelrt itself in `sys.modules`, has taken the name."""
     present = sys.modules.get(PACKAGE)
     return isinstance(present, StandInModule) or present is sys.modules["texelrt"]
 

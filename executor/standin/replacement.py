@@ -63,7 +63,7 @@ def replace_onnxruntime() -> Replacement:
 
 
 def _warn_of_earlier_importers(real: ModuleType | None) -> None:
-    """They would go on running on the CPU with no sign of it."""
+    """Packages that hold the real module would go on running on the CPU with no sign of it."""
     if real is None:
         return
     marks = {id(real), id(getattr(real, "InferenceSession", real))}

@@ -99,6 +99,6 @@ class Kernel:
     work: int = 0  # both together, as `Target.longest_work` counts
     problem: str = ""
     parts: int | None = None  # a long pass is given to the GPU in this many parts, between which it may do other work
-    # It is dispatched so often, with the count so far in `uniform int repeat`. Any further dispatch does nothing.
+    # How often the kernel is dispatched, with the count so far in `uniform int repeat`. Further dispatches do nothing.
     repeats: int | None = None
     mipmap_levels: int = 0  # it draws 2^levels times as wide and high, and the result is that level of the mipmap

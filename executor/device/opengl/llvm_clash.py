@@ -13,7 +13,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-# Of LLVM's C interface, and `llvm::cl::Option::addArgument`, which every build with options has.
+# A function of LLVM's C interface, and `llvm::cl::Option::addArgument`, which every build with options has.
 _LLVM_SYMBOLS = ("LLVMContextCreate", "_ZN4llvm2cl6Option11addArgumentEv")
 
 

@@ -45,7 +45,7 @@ class Buffer(Block):
 
 
 class WritableBuffer(Buffer):
-    """For feeds. The host writes it directly, unless the GPU may still be reading it."""
+    """A buffer for feeds. The host writes it directly, unless the GPU may still be reading it."""
 
     def __init__(self, blocks: Blocks, span: Span, size: Extent) -> None:
         super().__init__(blocks, span, size)

@@ -180,7 +180,7 @@ class Recording(Commands):
         return version
 
     def _has_room(self) -> bool:
-        """For one more version, so that none has to be recorded again."""
+        """Whether one more version may be kept, so that none has to be recorded again."""
         steps = sum(section.steps for version in self._versions for section in version.sections)
         return len(self._versions) < _MOST_VERSIONS and steps < _MOST_KEPT_STEPS
 

@@ -39,12 +39,12 @@ class AttentionProblem:
 
     @property
     def name(self) -> str:
-        """In tuning files."""
+        """The problem's name in tuning files."""
         sizes = prod(self.scores_shape[:-2]), *self.scores_shape[-2:], self.depth, self.value_depth
         return f"attention {'x'.join(str(hint(size)) for size in sizes)}"
 
     def define_accessors(self, shader: Shader, inputs: Sequence[Tensor]) -> None:
-        """For the kernels whose teams share a row."""
+        """The loads and team functions of the kernels whose teams share a row."""
         shader.team_function("max", "float", "max(a, b)")
         shader.team_function("add", "float", "a + b")
         self.define_operands(shader, inputs, shader.accessor, 4, (quads(self.depth), quads(self.value_depth)))

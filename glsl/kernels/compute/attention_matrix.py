@@ -32,7 +32,7 @@ _TILES = (QueryTile(4, 32), QueryTile(8, 32), QueryTile(4, 16), QueryTile(2, 64)
 
 
 def candidates(problem: AttentionProblem, target: Target, half: bool) -> dict[QueryTile, MatrixAttention]:
-    """Those that fit the device, the most promising first."""
+    """The tiles that fit the device, the most promising first."""
     unit = Matrices.of(target, half)
     if unit is None or unit.subgroup_size % unit.rows or max(problem.depth, problem.value_depth) > _DEEPEST:
         return {}
@@ -73,7 +73,7 @@ class MatrixAttention(TiledAttention):
 
     @property
     def pool_size(self) -> int:
-        """It holds the queries, then each round's keys, values and scores, and last the sums."""
+        """The pool holds the queries, then each round's keys, values and scores, and last the sums."""
         (key, value), keys, parts = self.pairs, self.tile.keys, self.unit.parts
         each_round = parts * keys * ((key | 1) + (value | 1)) + self.rows * ((keys + self.unit.columns) // 4 | 1)
         return max(parts * self.rows * (key | 1), each_round, self.rows * (2 * value | 1))

@@ -87,7 +87,7 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
 
 
 def _in_tiles(plain: attention.Attention, inputs: list[Tensor], dtype: DType) -> Tensor:
-    """On the matrix units, where the device has any that suit."""
+    """Attention on the matrix units, where the device has any that suit, and otherwise by `plain`."""
     trace, problem = current(), plain.attention
     target, shape = trace.target, (*problem.scores_shape[:-1], problem.value_depth)
     offered = attention_matrix.candidates(problem, target, target.half)
