@@ -39,7 +39,8 @@ or small integer feeds costs nothing, and one that a shader computes makes the r
 values of a size or count; each value of a condition or an axis is planned once.
 
 Loop, Scan and the recurrent operators are loops of the plan, of at most `Limits.loop_trips` trips. They unroll only
-when they are very short, when they carry sequences or strings, and in a browser bundle.
+when they are very short, when they carry sequences or strings, and in a browser bundle that has fixed sizes and reads
+nothing back.
 """
 # These call `Trace.read`, which their signatures do not show.
 _READS_BY_ITSELF = {"If": "cond", "Loop": "cond", "RoiAlign": "the most samples in a bin, unless it is given"}
