@@ -226,6 +226,9 @@ class DeviceThatRunsNothing:
     def allocate(self, format, size):
         return BlankBlock(format, size)
 
+    def result_array(self, count, dtype):
+        return np.empty(count, dtype)
+
     def __getattr__(self, name):
         """Programs and recordings are more of the same, and all else does nothing."""
         return 0 if name == "scratch_bytes" else lambda *_: self
