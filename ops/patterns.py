@@ -19,7 +19,7 @@ _START, _END = "\x02", "\x03"
 
 
 def _without_re2(_: Mapping[str, Any]) -> str | None:
-    return None if find_spec("re2") else 'its patterns need RE2: pip install "texelrt[text]"'
+    return None if find_spec("re2") else 'its patterns need RE2: run pip install ".[text]" in a clone of texelrt'
 
 
 def _compiled(pattern: str, *, longest: bool = False) -> Any:
