@@ -12,7 +12,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from texelrt.compiler.magnitudes import (
+from texelrt.glsl.ir.expr import Expr
+from texelrt.glsl.ir.kinds import FLOAT
+from texelrt.glsl.ir.magnitudes import (
     FED,
     QUOTIENTS,
     Magnitude,
@@ -23,8 +25,6 @@ from texelrt.compiler.magnitudes import (
     norm_power,
     normalises,
 )
-from texelrt.glsl.ir.expr import Expr
-from texelrt.glsl.ir.kinds import FLOAT
 from texelrt.glsl.ir.tensor import Tensor, ancestors
 
 _LEAST_BIAS = 1e-2  # beside it, what halves flush to zero is lost in rounding anyway

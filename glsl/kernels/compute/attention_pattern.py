@@ -11,6 +11,7 @@ from texelrt.glsl.codegen.order import sealed_bodies
 from texelrt.glsl.ir import algebra
 from texelrt.glsl.ir.expr import Expr, node, postorder
 from texelrt.glsl.ir.kinds import DType
+from texelrt.glsl.ir.magnitudes import magnitude_since_kernels
 from texelrt.glsl.ir.sizes import hint, is_free
 from texelrt.glsl.ir.tensor import Tensor, axes_of, broadcast_shapes, kernel_result
 from texelrt.glsl.ir.tracing import current
@@ -19,6 +20,7 @@ from texelrt.glsl.kernels.compute.attention import DOT_PRODUCT, MOST_MASKS, Atte
 
 _LONGEST_CHAIN = 6
 _LEAST_SPLIT_FLOPS = 400_000  # for each processor
+_LARGE_TERM = 256  # of a query times a key: split operands miss it by 1e-3, and the scaled score by 1e-4
 
 
 def _scores_source(scores: Tensor, steps: int = _LONGEST_CHAIN) -> list[Tensor] | None:
@@ -86,11 +88,19 @@ def fuse(weights: Tensor, value: Tensor, prepare: Callable[[list[Tensor]], list[
     return None if plain is None else _in_tiles(plain, [*prepare(inputs[:3]), *inputs[3:]], weights.dtype)
 
 
+def _may_score_high(query: Tensor, key: Tensor) -> bool:
+    """A score's absolute error is its weight's relative one, so large biases and unbounded feeds need every digit."""
+    q, k = map(magnitude_since_kernels, (query, key))
+    return (q.fed and k.fed) or q.size * k.size > _LARGE_TERM
+
+
 def _in_tiles(plain: attention.Attention, inputs: list[Tensor], dtype: DType) -> Tensor:
     """Attention on the matrix units, where the device has any that suit, and otherwise by `plain`."""
     trace, problem = current(), plain.attention
     target, shape = trace.target, (*problem.scores_shape[:-1], problem.value_depth)
     offered = attention_matrix.candidates(problem, target, target.half)
+    if offered and not target.half and _may_score_high(*inputs[:2]):
+        offered = {}
     # On a small problem, splitting the operands gains no time for the digits that it loses.
     pays = target.half or hint(plain.flops) >= _LEAST_SPLIT_FLOPS * target.processors
     default = next(iter(offered), None) if pays and not target.software else None

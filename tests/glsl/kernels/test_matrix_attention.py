@@ -112,9 +112,37 @@ def test_fed_operands_keep_32_bits(half):
     check(model, [feeds], half, kernel=keeps_32_bits)
 
 
+def attention_on_a_gpu(model, feeds, half):
+    steps = DrySession(model, replace(GPU, half=half)).plan(feeds).steps
+    (step,) = [step for step in steps if step.kernel.name.startswith("attention")]
+    return step
+
+
 def test_a_gpu_takes_the_units_unasked(half):
     model, feeds = attention_model(12, 197, 197, 64, 64, normal(197))
-    steps = DrySession(bounded(model), replace(GPU, half=half)).plan(feeds).steps
-    (step,) = [step for step in steps if step.kernel.name.startswith("attention_matrix")]
+    step = attention_on_a_gpu(bounded(model), feeds, half)
     assert step.kernel.name.endswith("half" if half else "split")
     assert to_spirv(step.program.source)
+
+
+def test_float32_does_not_split_fed_queries_and_keys(half):
+    name = attention_on_a_gpu(*attention_model(12, 197, 197, 64, 64, normal(197)), half).kernel.name
+    assert name.endswith("split") if half else name == "attention"
+
+
+@pytest.mark.parametrize("bias", [3, 100])
+def test_float32_does_not_split_projections_with_large_biases(bias, half):
+    feeds, constants, nodes = {"x": normal(24, 197, 64)}, {}, []
+    for seed, name in enumerate("qkv"):
+        constants[f"{name} weights"] = normal(64, 64, seed=seed) / 8
+        constants[f"{name} bias"] = np.linspace(0, bias, 64, dtype=np.float32)
+        nodes.append(make_node("MatMul", ["x", f"{name} weights"], [f"{name} product"]))
+        nodes.append(make_node("Add", [f"{name} product", f"{name} bias"], [name]))
+    nodes += [
+        make_node("Transpose", ["k"], ["kt"], perm=[0, 2, 1]),
+        make_node("MatMul", ["q", "kt"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"]),
+        make_node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    name = attention_on_a_gpu(graph_model(nodes, feeds, ["y"], constants), feeds, half).kernel.name
+    assert name.endswith("half" if half else "split" if bias == 3 else "attention")

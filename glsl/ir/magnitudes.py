@@ -104,6 +104,18 @@ def magnitude_of(tensor: Tensor, known: Mapping[Tensor, Magnitude]) -> Magnitude
     return found.get(tensor.nodes[-1], _ONE)
 
 
+def magnitude_since_kernels(root: Tensor) -> Magnitude:
+    """Takes the result of every tuned kernel to be near 1, and so reads no weights but biases and scales."""
+
+    def has_body(tensor: Tensor) -> bool:
+        return tensor.body is not None and not tensor.constant
+
+    known: dict[Tensor, Magnitude] = {}
+    for tensor in ancestors([root], has_body):
+        known[tensor] = magnitude_of(tensor, known) if has_body(tensor) else _ONE if tensor.name is None else FED
+    return magnitude_of_input(root, known)
+
+
 def _size(item: Expr, sizes: list[float], is_root: bool) -> float:
     """What is not known to keep the scale of its arguments is taken to be unbounded."""
     op, first, last = item.op, item.args[0], item.args[-1]
