@@ -12,6 +12,13 @@ from texelrt.web.wgsl.respelling import as_slang
 
 # A bundle meets GPUs with 4 to 130 processors. Kernels chosen for too many lose less than those chosen for too few.
 _PROCESSORS = 64
+_CORRECTIONS = (
+    # Slang has no name for the number of work groups in WGSL, and takes entry.slang's for an attribute's.
+    (r"@location\(0\)", "@builtin(num_workgroups)"),
+    # It means both sides to be evaluated, but writes the operators that branch; see slang.OPTIONS.
+    (r" ([&|])\1 ", r" \1 "),
+    (r"\n\s+", "\n"),
+)
 
 
 def webgpu_target(precision: str) -> Target:
@@ -42,5 +49,6 @@ def translate(program: Program) -> str:
 
 
 def _finished(wgsl: str) -> str:
-    """Slang has no name for the number of work groups in WGSL, and takes entry.slang's for an attribute's."""
-    return re.sub(r"\n\s+", "\n", re.sub(r"@location\(0\)", "@builtin(num_workgroups)", wgsl))
+    for pattern, replacement in _CORRECTIONS:
+        wgsl = re.sub(pattern, replacement, wgsl)
+    return wgsl

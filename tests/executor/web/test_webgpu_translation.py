@@ -46,6 +46,13 @@ def test_a_damaged_translation_is_made_again(tmp_path, monkeypatch):
     assert shaders_of(SOFTMAX, tmp_path / "second") == first
 
 
+def test_tests_of_padding_do_not_branch(tmp_path):
+    inputs = [normal(1, 8, 12, 12), normal(8, 1, 3, 3)]
+    model, _ = node_model("Conv", inputs, group=8, strides=[2, 2], pads=[1, 1, 1, 1])
+    text = "".join(shaders_of(model, tmp_path))
+    assert ") & (" in text and "&&" not in text and "||" not in text
+
+
 def test_what_slang_refuses_is_an_error_with_its_reason():
     with pytest.raises(texelrt.UnsupportedError, match=r"(?s)did not translate.*no_such_function"):
         slang.to_wgsl('[shader("compute")] [numthreads(1, 1, 1)] void main() { no_such_function(); }')
