@@ -28,8 +28,8 @@ def open_reference(name):
 def assert_match(outputs, expected, tolerance=TOLERANCE):
     for index, (actual, reference) in enumerate(zip(outputs, expected, strict=True)):
         assert (actual.shape, actual.dtype) == (reference.shape, reference.dtype), f"output {index}"
-        error = np.linalg.norm(actual.astype(np.float64) - reference) / np.linalg.norm(reference)
-        assert error <= tolerance, f"output {index} has a relative error of {error:.2e}"
+        error, size = np.linalg.norm(actual.astype(np.float64) - reference), np.linalg.norm(reference)
+        assert error <= tolerance * size, f"output {index} has a relative error of {error / size:.2e}"
 
 
 @pytest.mark.parametrize("name", [name for name in real_models.MODELS if name not in TESTED_APART])
