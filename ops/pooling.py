@@ -58,6 +58,7 @@ def max_pool(
         pads=pads,
         strides=strides,
         ceil_mode=ceil_mode,
+        pools=True,
     )
     lowest = const(-inf if is_float(x.dtype) else integer_range(x.dtype)[0], kind_of(x.dtype))
     shape = (*x.shape[:2], *window.output)
@@ -94,6 +95,7 @@ def average_pool(
     dilations: Ints | None = None,
     pads: Ints | None = None,
     strides: Ints | None = None,
+    opset: int = 19,
 ) -> Tensor:
     window, after = sliding_window(
         x.shape[2:],
@@ -103,11 +105,14 @@ def average_pool(
         pads=pads,
         strides=strides,
         ceil_mode=ceil_mode,
+        pools=True,
     )
 
     def taps_counted(axis: int, position: Expr) -> Operand:
         """What ceil_mode adds beyond the padding never counts."""
         size, before, taps = x.shape[2 + axis], window.before[axis], window.kernel[axis]
+        if count_include_pad and not ceil_mode and opset < 19:  # here onnxruntime counts an overhang too
+            return taps
         lo, hi = (-before, size + after[axis]) if count_include_pad else (0, size)
         start, step = position * window.strides[axis] - before, window.dilations[axis]
         first = call("max", (lo - start + step - 1) // step, 0)
@@ -149,6 +154,7 @@ def lp_pool(
         pads=pads,
         strides=strides,
         ceil_mode=ceil_mode,
+        pools=True,
     )
 
     def element(*at: Expr) -> Expr:

@@ -114,7 +114,7 @@ def average_pool(
     def pool(image: Tensor) -> Tensor:
         sizes = image.shape[2:]
         window, _ = sliding_window(
-            sizes, kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides, ceil_mode=ceil_mode
+            sizes, kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides, ceil_mode=ceil_mode, pools=True
         )
         # What ceil_mode adds counts as padding here, unlike in AveragePool, so the pads reach the last window's end.
         ends = [(count - 1) * stride + taps for count, stride, taps in zip(window.output, window.strides, kernel_shape)]

@@ -33,25 +33,32 @@ def sliding_window(
     pads: Ints | None = None,
     strides: Ints | None = None,
     ceil_mode: int = 0,
+    pools: bool = False,
 ) -> tuple[Window, Ints]:
-    """The window over the spatial sizes `image`, and the padding after each axis."""
+    """The window over the spatial sizes `image`, and the padding after each axis.
+
+    One that `pools` may be longer than its axis: onnxruntime and ONNX's shape inference round the number of its strides
+    towards zero, so it has one position if it overhangs by less than a stride, and none if by less than two.
+    """
     rank = len(image)
     strides, dilations, pads = _checked(rank, kernel, auto_pad, strides, dilations, pads)
     before, after, output = [], [], []
     for axis, (size, stride) in enumerate(zip(image, strides)):
         reach = (kernel[axis] - 1) * dilations[axis] + 1
         start, end = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[rank + axis])
+        room = size + start + end - reach
         if auto_pad.startswith("SAME"):
             count = ceil_div(size, stride)
             padding = greatest(0, (count - 1) * stride + reach - size)
             start = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
             end = padding - start
         else:
-            room = size + start + end - reach
-            count = (ceil_div(room, stride) if ceil_mode and auto_pad != "VALID" else room // stride) + 1
+            rounds_up = (ceil_mode and auto_pad != "VALID") or (pools and size > 0 and room < 0)
+            count = (ceil_div(room, stride) if rounds_up else room // stride) + 1
             if ceil_mode:  # the last window may not start in the padding at the end
                 count = greatest(count - 1, least(count, ceil_div(size + start, stride)))
-        require(count > 0 or size == 0, f"a window of {reach} does not fit an axis of {size + start + end}")
+        fits = count > 0 or size == 0 or (pools and room > -2 * stride)
+        require(fits, f"a window of {reach} does not fit an axis of {size + start + end}")
         before.append(start)
         after.append(end)
         output.append(max(count, 0))

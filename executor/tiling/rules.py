@@ -92,7 +92,10 @@ def _window(call: Call, track: Track) -> Track:
     kernel = call.setting("kernel_shape") or call.inputs[3 if kind == "QLinearConv" else 1].shape[2:]
     settings = {name: value for name, value in call.node.attributes.items() if name in _WINDOW_ATTRIBUTES}
     spreads = kind == "ConvTranspose"
-    window = transposed_window(image, kernel, **settings) if spreads else sliding_window(image, kernel, **settings)[0]
+    if spreads:
+        window = transposed_window(image, kernel, **settings)
+    else:
+        window, _ = sliding_window(image, kernel, pools=kind.endswith("Pool"), **settings)
     stride, before, span = window.strides[at], window.before[at], (kernel[at] - 1) * window.dilations[at]
     if spreads:
         return call.moved(

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
-from harness import check_node, normal
+from harness import BACKENDS, Session, assert_same, check_node, node_model, normal, reference
 from hypothesis import given
 from hypothesis import strategies as st
+
+import texelrt
 
 
 @st.composite
@@ -58,3 +60,33 @@ def test_global_pools(name):
 def test_valid_padding_keeps_windows_inside_even_with_ceil_mode():
     x = np.float32([[[1, 2, 3, 4, 5]]])
     check_node("MaxPool", [x], kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1, expected=[x[..., 1::2]])
+
+
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("name", ["MaxPool", "AveragePool", "LpPool"])
+def test_a_window_longer_than_its_axis(name, stride, ceil_mode):
+    """As when a text recogniser that pools three rows is given a lower line. At a stride of 1 the result is empty."""
+    check_node(name, [normal(1, 3, 2, 6)], kernel_shape=[3, 2], strides=[stride, 2], ceil_mode=ceil_mode)
+
+
+@pytest.mark.parametrize("opset", [18, 19])
+def test_an_overhang_counts_as_padding_in_older_opsets(opset):
+    attributes = {"kernel_shape": [5], "strides": [3], "pads": [1, 0], "count_include_pad": 1}
+    check_node("AveragePool", [normal(1, 3, 2)], opset=opset, **attributes)
+
+
+def test_a_window_that_overhangs_by_two_strides_is_refused():
+    model, feeds = node_model("MaxPool", [normal(1, 1, 2)], kernel_shape=[4])
+    with pytest.raises(texelrt.ModelError, match=r"MaxPool node 'out0'.*window of 4 does not fit an axis of 2"):
+        texelrt.InferenceSession(model).run(None, feeds)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_free_sizes_on_both_sides_of_the_window(backend):
+    model, _ = node_model("AveragePool", [normal(1, 2, 9)], kernel_shape=[6], strides=[3])
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "length"
+    with Session(model, backend) as session:
+        for length in (9, 14, 5, 4, 3, 2, 6, 4, 20):
+            feeds = {"in0": normal(1, 2, length)}
+            assert_same(session.run(None, feeds), reference(model, feeds))
