@@ -12,6 +12,8 @@ from texelrt.ops.common import axes_in, axis_of, moves_elements, require
 from texelrt.ops.registry import Ints, Value, operator
 
 
+@operator("MemcpyFromHost")  # onnxruntime leaves these two in a model that it saves for a GPU
+@operator("MemcpyToHost")
 @operator("Identity")
 def identity(x: Value) -> Value:
     return x

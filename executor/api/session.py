@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,11 +123,12 @@ class InferenceSession(SessionDescription):
     def _target(self, offered: Target, precision: str) -> Target:
         return replace(offered, half=precision == "fp16")
 
-    @property
+    # Not plain properties: onnxruntime's sessions lack these names, so its clients may set them for themselves.
+    @cached_property
     def device(self) -> DeviceInfo:
         return self._device.listing
 
-    @property
+    @cached_property
     def backend(self) -> str:
         return self._backend
 

@@ -35,6 +35,8 @@ _ATTRIBUTE_FIELDS: dict[int, str] = {
     _Attribute.TYPE_PROTOS: "type_protos",
 }
 _FIELD_TYPES = {field: code for code, field in _ATTRIBUTE_FIELDS.items()}
+_ALL_CONSTANT_FORMS_SINCE = 12
+_CONSTANT_FORMS = frozenset(onnx.defs.get_schema("Constant", _ALL_CONSTANT_FORMS_SINCE).attributes)
 _LIST_FIELDS = frozenset({"floats", "ints", "strings", "tensors", "graphs", "sparse_tensors", "type_protos"})
 _NEWEST_OPSETS = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
 
@@ -128,6 +130,7 @@ class GraphReader:
         return replace(self, depth=self.depth + 1).graph(item)
 
     def _initializers(self, proto: onnx.GraphProto) -> dict[str, NDArray[Any]]:
+        """Of several with one name the last counts, as in onnxruntime."""
         arrays = {
             as_text(dense.name): self.tensors.dense(dense, f"the initializer {dense.name!r}")
             for dense in proto.initializer
@@ -135,8 +138,7 @@ class GraphReader:
         for sparse in proto.sparse_initializer:
             name = as_text(sparse.values.name)
             arrays[name] = self.tensors.sparse(sparse, f"the sparse initializer {name!r}")
-        names = [*(dense.name for dense in proto.initializer), *(s.values.name for s in proto.sparse_initializer)]
-        _require_distinct(map(as_text, names), "initializer")
+        _require_distinct(arrays, "initializer")
         return arrays
 
     def _assemble(
@@ -167,10 +169,15 @@ class GraphReader:
         if domain in _NEWEST_OPSETS:
             self._check_opset(node)
         types: dict[str, int] = {}
-        if proto.attribute:
-            values, types = self.attributes(proto.attribute, node.label)
+        attributes, checked = list(proto.attribute), node
+        if node.op_type == "Constant" and not domain:
+            # onnxruntime takes its value before any check, so tools leave notes on it and use any form at any opset.
+            attributes = [each for each in attributes if each.name in _CONSTANT_FORMS] or attributes
+            checked = replace(node, opset=max(node.opset, _ALL_CONSTANT_FORMS_SINCE))
+        if attributes:
+            values, types = self.attributes(attributes, node.label)
             node.attributes.update(values)
-        check_signature(node, types)
+        check_signature(checked, types)
         return node
 
     def _check_opset(self, node: Node) -> None:

@@ -72,7 +72,8 @@ def python_entries(name, value):
     for member in sorted(_member_names(value) - _INTERNAL.get(value.__name__, set())):
         found = getattr(value, member, None)
         if not member.startswith("_") or member in _PROTOCOLS:
-            yield f"{name}.{member}", _parameters(found) if inspect.isroutine(found) else "attribute"
+            is_method = inspect.isroutine(found) and callable(found)  # a cached_property passes the first test
+            yield f"{name}.{member}", _parameters(found) if is_method else "attribute"
 
 
 def _member_names(kind):

@@ -43,6 +43,36 @@ def test_the_constructors_keywords_and_the_attributes_that_clients_read(runtime,
     assert runtime.get_build_info().startswith("ORT Build Info: ")
 
 
+@both
+def test_a_client_keeps_attributes_of_its_own_on_a_session(runtime):
+    class Wrapper(runtime.InferenceSession):
+        def __init__(self):
+            self.device = "cpu"
+            super().__init__(DOUBLE)
+            self.backend = "onnx"
+
+    session = Wrapper()
+    assert_same(session.run(None, {"x": X}), [2 * X])
+    assert (session.device, session.backend) == ("cpu", "onnx")
+
+
+@both
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (18, "{ k = Constant<value_float = 2.0, folded_by_a_tool = 1>() y = Mul(x, k) }"),
+        (11, "{ k = Constant<value_floats = [2.0]>() y = Mul(x, k) }"),
+        (18, "<float k = {3}, float k = {2}> { y = Mul(x, k) }"),
+        (18, "{ a = MemcpyFromHost(x) b = Add(a, a) y = MemcpyToHost(b) }"),
+    ],
+    ids=["a note on a Constant", "a later form of Constant", "a repeated initializer", "copies to a provider"],
+)
+def test_what_tools_write_beyond_the_specification(runtime, opset, body):
+    text = f'<ir_version: 9, opset_import: ["": {opset}]> g (float[N] x) => (float[N] y) {body}'
+    session = runtime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+    assert_same(session.run(None, {"x": X}), [2 * X])
+
+
 def test_the_cpus_provider_is_listed_only_for_onnxruntimes_clients():
     def listed():
         return texelrt.InferenceSession(DOUBLE, providers=["CPUExecutionProvider"]).get_providers()
