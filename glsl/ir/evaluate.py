@@ -12,7 +12,7 @@ from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import index
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, postorder
-from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INDEX, INT, LONG, UINT, ULONG, Array, Kind
+from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INDEX, INT, LONG, UINT, ULONG, Array, DType, Kind, is_float
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.tracing import current
 
@@ -28,7 +28,7 @@ def evaluate(root: tensors.Tensor, feeds: Mapping[str, Array] | None = None) -> 
     values: dict[tensors.Tensor, Array] = {}
     for tensor in order:
         if tensor.array is not None:
-            values[tensor] = tensor.array
+            values[tensor] = tensor.array if tensor.unrounded is None else tensor.unrounded
             continue
         if tensor.name is not None and feeds is not None:
             values[tensor] = feeds[tensor.name]
@@ -44,13 +44,19 @@ def evaluate(root: tensors.Tensor, feeds: Mapping[str, Array] | None = None) -> 
                     tensor.origin, LimitError, f"folding it takes {steps:,} steps, more than the limit host_bytes"
                 )
         with np.errstate(all="ignore"):
-            values[tensor] = _Evaluator(tensor, values).result()
-        if tensor.constant and tensor.size <= _KEPT_ELEMENTS:
-            tensor.array = values[tensor].copy()
+            value = values[tensor] = _Evaluator(tensor, values).result()
+            if tensor.constant and tensor.size <= _KEPT_ELEMENTS:
+                tensor.unrounded = None if value.dtype == tensor.dtype else value.copy()
+                tensor.array = value.astype(tensor.dtype, order="C")
         for source in tensor.inputs:
             if last_reader[source] is tensor:
                 del values[source]
-    return values[root]
+    with np.errstate(all="ignore"):
+        return values[root].astype(root.dtype, copy=False) if _is_half(root.dtype) else values[root]
+
+
+def _is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
 
 
 class _Evaluator:
@@ -60,6 +66,11 @@ class _Evaluator:
         self.tensor, self.inputs = tensor, inputs
         floats = np.float64 if tensor.has_doubles else np.float32
         self.types: dict[Kind, Any] = {**_TYPES, FLOAT: floats, DOUBLE: np.float64}
+        # Shaders pass 16-bit floats on in 32 bits. So must this, or results would change when a size becomes free.
+        keeps_digits = _is_half(tensor.dtype) and (
+            not tensor.is_view or any(inputs[source].dtype == np.float32 for source in tensor.inputs)
+        )
+        self.dtype = np.dtype(np.float32) if keeps_digits else tensor.dtype
 
     def result(self) -> Array:
         tensor = self.tensor
@@ -67,11 +78,11 @@ class _Evaluator:
             return self.inputs[tensor.reshaped].reshape(tensor.shape)
         if tensor.joined is not None:
             parts, axis = tensor.joined
-            return np.concatenate([self.inputs[part] for part in parts], axis, dtype=tensor.dtype, casting="unsafe")
+            return np.concatenate([self.inputs[part] for part in parts], axis, dtype=self.dtype, casting="unsafe")
         assert tensor.body is not None
         axes = tensors.axes_of(tensor.shape)
         ranges = {axis: (0, tensor.shape[at], tensor.rank - at) for at, axis in enumerate(axes) if axis.op == "var"}
-        value = self.value(tensor.body, ranges, tensor.rank, tensor.size).astype(tensor.dtype, copy=False)
+        value = self.value(tensor.body, ranges, tensor.rank, tensor.size).astype(self.dtype, copy=False)
         return value if value.shape == tensor.shape else np.broadcast_to(value, tensor.shape)
 
     def value(self, root: Expr, ranges: dict[Expr, tuple[int, int, int]], rank: int, size: int) -> Array:

@@ -69,6 +69,7 @@ class Tensor:
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to these operators
 
     array: Array | None = None
+    unrounded: Array | None = None  # of a folded constant of 16-bit floats: the float32s that `array` was rounded from
     name: str | None = None
     body: Expr | None = None
     kernel: TunedKernel | None = None

@@ -2,8 +2,9 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
-from harness import check_model, check_node, graph_model, node_model
+from harness import BACKENDS, Session, assert_same, check_model, check_node, graph_model, node_model
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
@@ -100,3 +101,22 @@ def test_strings():
     check_node("Cast", [np.array(["3.14", "1E8", "-INF", "nan"], object)], to=code("f4"))
     check_node("Cast", [np.array(["-12", "9007199254740993"], object)], to=code("i8"))
     check_node("Equal", [np.array(["a", "b"], object), np.array(["b"], object)])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("length", [200, 5000])
+def test_folded_halves_are_not_rounded_between_operators(backend, dtype, length):
+    """Buckets of relative positions fold in the first plan, and shaders compute them once the length is free."""
+    code = getattr(onnx.TensorProto, dtype.upper())
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[n] x) => (int64[1, n] y) <int64 zero = {{0}}, int64 one = {{1}}, int64[1] first = {{0}}> {{
+            size = Size(x)  at = Range(zero, size, one)  h = Cast<to = {code}>(at)
+            k = Constant<value_float = 1024.0>()  large = Cast<to = {code}>(k)
+            eighth = Constant<value_float = 0.125>()  step = Cast<to = {code}>(eighth)
+            a = Mul(h, step)  b = Add(a, large)  c = Unsqueeze(b, first)  y = Cast<to = 7>(c)
+        }}""")
+    with Session(model, backend) as session:
+        for size in (length, length + 1, length + 2):
+            rounded = np.arange(size).astype(onnx.helper.tensor_dtype_to_np_dtype(code)).astype(np.int64)
+            assert_same(session.run(None, {"x": np.zeros(size, np.float32)}), [1024 + rounded[None] // 8])
