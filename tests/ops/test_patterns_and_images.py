@@ -46,7 +46,7 @@ def test_an_invalid_pattern():
 
 def test_without_re2_the_model_is_refused(monkeypatch):
     monkeypatch.setattr("texelrt.ops.patterns.find_spec", lambda name: None)
-    with pytest.raises(texelrt.UnsupportedError, match=r"texelrt\[text\]"):
+    with pytest.raises(texelrt.UnsupportedError, match=r'pip install "\.\[text\]"'):
         Session(node_model("RegexFullMatch", [TEXTS], pattern="a")[0], "compute")
 
 
