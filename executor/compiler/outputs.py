@@ -7,6 +7,7 @@ from typing import Any
 
 from texelrt.compiler.host_values import is_on_host, tensors_in
 from texelrt.glsl.ir.faults import guard_output
+from texelrt.glsl.ir.kinds import is_half
 from texelrt.glsl.ir.tensor import Tensor, apply
 from texelrt.ops.cast import converted
 from texelrt.ops.registry import Value
@@ -18,7 +19,7 @@ def each_rounded(value: Value) -> Value:
 
 def rounded(output: Tensor) -> Tensor:
     """16-bit floats are computed in 32, and an output that stays on the device never meets the host's rounding."""
-    if output.dtype.name not in ("float16", "bfloat16") or is_on_host(output):
+    if not is_half(output.dtype) or is_on_host(output):
         return output
     result = apply(lambda value: converted(value, output.dtype), output)
     result.origin = output.origin

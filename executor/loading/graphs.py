@@ -138,7 +138,8 @@ class GraphReader:
         for sparse in proto.sparse_initializer:
             name = as_text(sparse.values.name)
             arrays[name] = self.tensors.sparse(sparse, f"the sparse initializer {name!r}")
-        _require_distinct(arrays, "initializer")
+        if "" in arrays:
+            raise ModelError("an initializer has no name")
         return arrays
 
     def _assemble(

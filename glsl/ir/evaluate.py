@@ -12,7 +12,7 @@ from texelrt.glsl.errors import LimitError, error_at
 from texelrt.glsl.ir import index
 from texelrt.glsl.ir import tensor as tensors
 from texelrt.glsl.ir.expr import Expr, postorder
-from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INDEX, INT, LONG, UINT, ULONG, Array, DType, Kind, is_float
+from texelrt.glsl.ir.kinds import BOOL, DOUBLE, FLOAT, INDEX, INT, LONG, UINT, ULONG, Array, Kind, is_half
 from texelrt.glsl.ir.primitives import PRIMITIVES
 from texelrt.glsl.ir.tracing import current
 
@@ -52,11 +52,7 @@ def evaluate(root: tensors.Tensor, feeds: Mapping[str, Array] | None = None) -> 
             if last_reader[source] is tensor:
                 del values[source]
     with np.errstate(all="ignore"):
-        return values[root].astype(root.dtype, copy=False) if _is_half(root.dtype) else values[root]
-
-
-def _is_half(dtype: DType) -> bool:
-    return dtype.itemsize == 2 and is_float(dtype)
+        return values[root].astype(root.dtype, copy=False) if is_half(root.dtype) else values[root]
 
 
 class _Evaluator:
@@ -67,7 +63,7 @@ class _Evaluator:
         floats = np.float64 if tensor.has_doubles else np.float32
         self.types: dict[Kind, Any] = {**_TYPES, FLOAT: floats, DOUBLE: np.float64}
         # Shaders pass 16-bit floats on in 32 bits. So must this, or results would change when a size becomes free.
-        keeps_digits = _is_half(tensor.dtype) and (
+        keeps_digits = is_half(tensor.dtype) and (
             not tensor.is_view or any(inputs[source].dtype == np.float32 for source in tensor.inputs)
         )
         self.dtype = np.dtype(np.float32) if keeps_digits else tensor.dtype

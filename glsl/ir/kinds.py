@@ -81,6 +81,11 @@ def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
 @cache
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and greatest value of an integer or boolean type."""
